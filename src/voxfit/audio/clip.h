@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+
+#include "voxfit/base/files.h"
+
+namespace voxfit {
+
+// The length of a recording, at its own rate.
+struct ClipLength {
+  int64_t samples = 0;  // per channel
+  int32_t rate = 0;
+
+  double seconds() const { return static_cast<double>(samples) / rate; }
+};
+
+// The length that reading the file will really give. Throws an InputError with the path and the cause if it
+// is missing, unreadable, not audio, empty or cut short.
+ClipLength measure_clip(const Path& path);
+
+}  // namespace voxfit
