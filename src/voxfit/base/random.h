@@ -30,7 +30,9 @@ struct Key {
   constexpr double uniform() const { return static_cast<double>(bits >> 11) * 0x1p-53; }
 
   // In [0, count).
-  constexpr int64_t below(int64_t count) const { return static_cast<int64_t>(bits % static_cast<uint64_t>(count)); }
+  constexpr int64_t below(int64_t count) const {
+    return static_cast<int64_t>(bits % static_cast<uint64_t>(count));
+  }
 
   // One of many draws under this key, in 32-bit arithmetic so that a loop over `index` vectorises.
   VOXFIT_INLINE constexpr uint32_t word(uint32_t index) const {
