@@ -28,12 +28,13 @@ class FrontEnd {
 
   // Exactly the frames that compute() writes, from arithmetic alone. Zero for a clip shorter than a window.
   int64_t frames(ClipLength length, std::optional<Key> augmentation) const;
-  int64_t fewest_frames(ClipLength length) const;  // under any key
-  int64_t most_frames(ClipLength length) const;    // under any key
+  int64_t fewest_frames(ClipLength length) const;  // under any key, or none
+  int64_t most_frames(ClipLength length) const;    // under any key, or none
 
   // Fills `features` [frames, width]. Throws an InputError if the file no longer has this length, or holds
   // samples that are not finite.
-  void compute(const Path& path, ClipLength length, std::optional<Key> augmentation, std::span<float> features) const;
+  void compute(const Path& path, ClipLength length, std::optional<Key> augmentation,
+               std::span<float> features) const;
 
  private:
   struct State;

@@ -1,0 +1,137 @@
+#include "voxfit/audio/clip_reader.h"
+
+#include <unistd.h>
+
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "voxfit/base/error.h"
+
+namespace voxfit {
+namespace {
+
+constexpr int kBlockValues = 8192;
+constexpr int kLowestRate = 1000;
+constexpr int kHighestRate = 768000;
+
+// Far above any real recording, yet low enough for the power spectrum to stay finite.
+constexpr float kLoudestSample = 0x1p31F;
+
+// A program that streams a WAV cannot go back to fill in the size, so it writes one near 2^31 or 2^32.
+bool is_placeholder(int64_t bytes) {
+  return bytes % (int64_t{1} << 31) >= 0x7fff0000 || bytes == int64_t{1} << 31;
+}
+
+}  // namespace
+
+ClipReader::ClipReader(const Path& path) : file_(path) {
+  if (file_.size() == 0) throw InputError(path.string(), ": is empty (0 bytes). Replace the file.");
+  open();
+  if (wav_data_bytes() == 0) reopen_if_unfinished();
+  if (rate() < kLowestRate || rate() > kHighestRate) {
+    throw InputError(path.string(), ": states a rate of ", rate(), " Hz, but it must be from ", kLowestRate,
+                     " to ", kHighestRate, " Hz. Repair the header, or resample the file.");
+  }
+  block_.resize(kBlockValues);
+}
+
+void ClipReader::open() {
+  sound_.reset();
+  ::lseek(file_.descriptor(), 0, SEEK_SET);
+  // libsndfile closes the descriptor when it fails, even if told not to, so it gets its own.
+  const int descriptor = ::dup(file_.descriptor());
+  if (descriptor < 0) throw Error(file_.path().string(), ": cannot open it: too many files are open.");
+  sound_.reset(sf_open_fd(descriptor, SFM_READ, &info_, SF_TRUE));
+  // Its reason is left out because it keeps one for all threads.
+  if (!sound_) {
+    throw InputError(file_.path().string(), ": is not audio in a known format, or its header is damaged. ",
+                     "Convert it to WAV, FLAC, MP3, Ogg or Opus.");
+  }
+}
+
+// Zero unless the samples are stored uncompressed.
+int64_t ClipReader::sample_bytes() const {
+  switch (info_.format & SF_FORMAT_SUBMASK) {
+    case SF_FORMAT_PCM_S8:
+    case SF_FORMAT_PCM_U8:
+    case SF_FORMAT_ULAW:
+    case SF_FORMAT_ALAW:
+      return 1;
+    case SF_FORMAT_PCM_16:
+      return 2;
+    case SF_FORMAT_PCM_24:
+      return 3;
+    case SF_FORMAT_PCM_32:
+    case SF_FORMAT_FLOAT:
+      return 4;
+    case SF_FORMAT_DOUBLE:
+      return 8;
+    default:
+      return 0;
+  }
+}
+
+// As the header of an uncompressed WAV states it; libsndfile's own count is cut to the file's size.
+std::optional<int64_t> ClipReader::wav_data_bytes() const {
+  const int container = info_.format & SF_FORMAT_TYPEMASK;
+  if ((container != SF_FORMAT_WAV && container != SF_FORMAT_WAVEX) || sample_bytes() == 0) return {};
+  SF_CHUNK_INFO chunk{.id = "data", .id_size = 4, .datalen = 0, .data = nullptr};
+  const SF_CHUNK_ITERATOR* found = sf_get_chunk_iterator(sound_.get(), &chunk);
+  if (found == nullptr || sf_get_chunk_size(found, &chunk) != SF_ERR_NO_ERROR) return {};
+  return chunk.datalen;
+}
+
+// Some streaming writers leave the sizes at zero. Then the samples lie past the end that the RIFF header
+// states.
+void ClipReader::reopen_if_unfinished() {
+  const std::string riff = file_.read(0, 8);
+  if (info_.frames > 0 || riff.size() < 8 || !riff.starts_with("RIFF")) return;
+  uint32_t riff_bytes = 0;
+  std::memcpy(&riff_bytes, &riff[4], sizeof riff_bytes);
+  sf_count_t start = ::lseek(file_.descriptor(), 0, SEEK_CUR);
+  if (riff_bytes > start && !is_placeholder(riff_bytes)) return;
+  info_.format = SF_FORMAT_RAW | SF_ENDIAN_LITTLE | (info_.format & SF_FORMAT_SUBMASK);
+  open();
+  sf_command(sound_.get(), SFC_SET_RAW_START_OFFSET, &start, sizeof start);
+  skip_to(0);
+}
+
+std::optional<int64_t> ClipReader::promised_samples() const {
+  if (const auto bytes = wav_data_bytes(); bytes && *bytes > 0 && !is_placeholder(*bytes)) {
+    return *bytes / (sample_bytes() * info_.channels);
+  }
+  const bool flac = (info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_FLAC;
+  if (flac && info_.frames != SF_COUNT_MAX) return info_.frames;
+  return {};
+}
+
+bool ClipReader::can_skip() const {
+  const int encoding = info_.format & SF_FORMAT_SUBMASK;
+  return sample_bytes() > 0 && encoding != SF_FORMAT_FLOAT && encoding != SF_FORMAT_DOUBLE;
+}
+
+bool ClipReader::skip_to(int64_t sample) { return sf_seek(sound_.get(), sample, SEEK_SET) == sample; }
+
+std::span<const float> ClipReader::next_block() {
+  const int channels = info_.channels;
+  float* samples = block_.data();
+  const int64_t count = sf_readf_float(sound_.get(), samples, kBlockValues / channels);
+  if (channels > 1) {
+    for (int64_t sample = 0; sample < count; ++sample) {
+      const float* first = samples + sample * channels;
+      samples[sample] = std::accumulate(first, first + channels, 0.0F) / static_cast<float>(channels);
+    }
+  }
+  int unusable = 0;
+#pragma omp simd reduction(| : unusable)
+  for (int64_t sample = 0; sample < count; ++sample)
+    unusable |= std::abs(samples[sample]) <= kLoudestSample ? 0 : 1;
+  if (unusable != 0) {
+    throw InputError(file_.path().string(),
+                     ": holds samples that are not finite, or absurdly large. Replace the file.");
+  }
+  return {samples, static_cast<size_t>(count)};
+}
+
+}  // namespace voxfit
