@@ -25,7 +25,8 @@ class Index {
   static Index open(const Path& manifest, int threads, const IndexProgress& progress = {});
 
   const std::string& manifest() const;
-  const std::vector<Fault>& faults() const;
+  const std::vector<Fault>& faults() const;  // read into memory by the first call
+  int64_t fault_count() const;
 
   int64_t size() const;
   double seconds() const;  // of all examples

@@ -33,7 +33,8 @@ struct TokenizerLibraries {
 };
 
 // The one file that defines the tokenizer named by the `tokens` setting: for `char`, `word` and `bpe:N` it is
-// learned from `training` and cached; for a path, it is that file. A run keeps a copy with the same extension.
+// learned from `training` and cached; for a path, it is that file. A run keeps a copy with the same
+// extension.
 Path tokenizer_file(const std::string& tokens, const Index& training, const TokenizerLibraries& libraries);
 
 std::unique_ptr<Tokenizer> open_tokenizer(const Path& file, const TokenizerLibraries& libraries);

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "voxfit/audio/clip.h"
+#include "voxfit/base/random.h"
+#include "voxfit/data/manifest.h"
+
+namespace voxfit {
+
+// A row whose `path` is spelled as the file's name is on disk.
+struct ScannedRow : ManifestRow {
+  ClipLength length{};
+  Key stamp{};  // changes whenever the row or its audio file does
+};
+
+enum class ScanDepth : uint8_t {
+  kStamp,    // one stat for each file
+  kMeasure,  // also measures the audio and normalises the text
+};
+
+// What a manifest's audio paths are relative to: an absolute path.
+Path audio_folder(const Path& manifest);
+
+// Goes through a manifest on `threads` threads, and hands its rows to `use` in order, a batch at a time, on
+// the calling thread. Returns the digest of all stamps, which is the same at either depth.
+Key scan_corpus(const Path& manifest, ScanDepth depth, int threads,
+                const std::function<void(std::span<const ScannedRow>)>& use);
+
+}  // namespace voxfit

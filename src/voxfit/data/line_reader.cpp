@@ -1,0 +1,71 @@
+#include "voxfit/data/line_reader.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "voxfit/base/error.h"
+#include "voxfit/base/text.h"
+
+namespace voxfit {
+
+std::string LineReader::where(int64_t line) const { return concat(file_.path().string(), ":", line, ": "); }
+
+// False at the end of the file.
+bool LineReader::fill_buffer() {
+  if (buffer_offset_ == buffer_.size()) {
+    buffer_ = file_.read(file_offset_, 64 * kKiB);
+    file_offset_ += std::ssize(buffer_);
+    buffer_offset_ = 0;
+  }
+  return !buffer_.empty();
+}
+
+std::string LineReader::take_line() {
+  ++lines_taken_;
+  std::string text;
+  while (fill_buffer()) {
+    const std::string_view rest = std::string_view(buffer_).substr(buffer_offset_);
+    const size_t length =
+        std::ranges::find_if(rest, [](char byte) { return byte == '\n' || byte == '\r'; }) - rest.begin();
+    text += rest.substr(0, length);
+    buffer_offset_ += length;
+    if (std::ssize(text) > kLongestLine) {
+      throw InputError(where(lines_taken_), "the line is longer than the limit of ",
+                       format_bytes(kLongestLine),
+                       ". Check that this is the right file, with one entry a line.");
+    }
+    if (length == rest.size()) continue;
+    if (buffer_[buffer_offset_++] == '\r' && fill_buffer() && buffer_[buffer_offset_] == '\n')
+      ++buffer_offset_;
+    break;
+  }
+  return text;
+}
+
+std::optional<Line> LineReader::next() {
+  if (peeked_) return std::exchange(peeked_, std::nullopt);
+  while (fill_buffer()) {
+    std::string text = take_line();
+    if (!is_utf8(text) || text.find('\0') != std::string::npos) {
+      throw InputError(where(lines_taken_), "found bytes that are not UTF-8 text. Save the file as UTF-8.");
+    }
+    // Files joined end to end have a mark on later lines too.
+    constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+    if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+    if (!text.empty()) return Line{lines_taken_, std::move(text)};
+  }
+  return {};
+}
+
+std::optional<Line> LineReader::next_filled() {
+  auto line = next();
+  while (line && trim(line->text).empty()) line = next();
+  return line;
+}
+
+const Line* LineReader::peek_filled() {
+  peeked_ = next_filled();
+  return peeked_ ? &*peeked_ : nullptr;
+}
+
+}  // namespace voxfit
