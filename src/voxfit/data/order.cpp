@@ -1,7 +1,6 @@
 #include "voxfit/data/order.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <utility>
 
@@ -12,26 +11,35 @@
 namespace voxfit {
 namespace {
 
-// A keyed permutation of [0, count). A Feistel network permutes the numbers of just enough bits, and is
-// applied again while the result is out of range (cycle walking). The halves are added rather than XORed,
-// which reaches odd permutations too; narrow halves mix slowly, so small sets get more rounds.
-int64_t permuted(int64_t place, int64_t count, Key key) {
-  const int bits = std::max(4, static_cast<int>(std::bit_width(static_cast<uint64_t>(count - 1))));
-  const int low_bits = bits / 2;
-  const uint64_t low_mask = (uint64_t{1} << low_bits) - 1;
-  const uint64_t high_mask = (uint64_t{1} << (bits - low_bits)) - 1;
-  const uint64_t rounds = bits < 12 ? 16 : 6;
-  do {
-    uint64_t low = place & low_mask;
-    uint64_t high = place >> low_bits;
-    for (uint64_t round = 0; round < rounds; round += 2) {
-      high = (high + key.at(low * rounds + round).bits) & high_mask;
-      low = (low + key.at(high * rounds + round + 1).bits) & low_mask;
-    }
-    place = static_cast<int64_t>(high << low_bits | low);
-  } while (place >= count);
-  return place;
-}
+// A keyed permutation of [0, count). A Feistel network permutes the pairs of digits in the smallest base that
+// reaches `count`, and is applied again while the result is out of range (cycle walking), which is seldom.
+// Small digits mix slowly, so small sets get more rounds.
+class Permutation {
+ public:
+  Permutation(int64_t count, Key key)
+      : count_(count),
+        base_(std::max(4U, static_cast<uint32_t>(std::ceil(std::sqrt(static_cast<double>(count)))))),
+        rounds_(base_ < 64 ? 16 : 6),
+        key_(key) {}
+
+  int64_t at(int64_t place) const {
+    do {
+      uint64_t high = place / base_;
+      uint64_t low = place % base_;
+      for (uint64_t round = 0; round < rounds_; ++round) {
+        const uint64_t sum = high + ((key_.at(low * rounds_ + round).bits >> 32) * base_ >> 32);
+        high = std::exchange(low, sum < base_ ? sum : sum - base_);
+      }
+      place = static_cast<int64_t>(high * base_ + low);
+    } while (place >= count_);
+    return place;
+  }
+
+ private:
+  int64_t count_;
+  uint32_t base_, rounds_;
+  Key key_;
+};
 
 }  // namespace
 
@@ -55,12 +63,12 @@ StepOrder::StepOrder(int64_t examples, Key seed, BatchSize batch, std::function<
 
 std::vector<Visit> StepOrder::step_after(int64_t consumed) const {
   const int64_t epoch = consumed / examples_;
-  const Key key = seed_.named("order").at(epoch);
+  const Permutation order(examples_, seed_.named("order").at(epoch));
   // Amounts that fill the batch exactly must fit, however their sum rounds.
   double room = batch_.amount * (1 + 1e-12);
   std::vector<Visit> step;
   for (int64_t place = consumed % examples_; place < examples_; ++place) {
-    const int64_t example = permuted(place, examples_, key);
+    const int64_t example = order.at(place);
     room -= batch_.unit == BatchSize::Unit::kExamples ? 1 : amount_of_(example);
     if (room < 0 && !step.empty()) break;
     step.push_back({example, epoch});
