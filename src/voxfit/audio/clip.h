@@ -15,7 +15,8 @@ struct ClipLength {
 };
 
 // The length that reading the file will really give. Throws an InputError with the path and the cause if it
-// is missing, unreadable, not audio, empty or cut short.
+// is missing, unreadable, not audio, empty, or a WAV or FLAC file that is cut short. A file that states no
+// exact length is decoded to its end.
 ClipLength measure_clip(const Path& path);
 
 }  // namespace voxfit

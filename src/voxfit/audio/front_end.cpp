@@ -26,7 +26,8 @@ struct FrontEnd::State {
         masks(settings) {}
 
   double speed(std::optional<Key> augmentation) const {
-    return augmentation ? speeds[augmentation->at(kSpeed).below(std::ssize(speeds))] : 1;
+    // Scaling the draw is quicker than the division in Key::below.
+    return augmentation ? speeds[(augmentation->at(kSpeed).bits >> 32) * speeds.size() >> 32] : 1;
   }
 
   // Playing faster is resampling from a higher rate. This rounds down and the resampler to the nearest

@@ -56,7 +56,9 @@ std::string learn_bpe(const std::string& tokens, const Index& training, const To
   const AtomicFile model(cache_folder() / "model");
   for_each_text(training, [&](const std::string& text) { sentences.write(text + '\n'); });
   libraries.learn_bpe(sentences.temporary(), static_cast<int64_t>(pieces), model.temporary());
-  return read_file(model.temporary());
+  std::string content = read_file(model.temporary());
+  require(!content.empty(), "learn_bpe wrote nothing to ", model.temporary());
+  return content;
 }
 
 // The table has a checksum, so it is the master copy; the plain file beside it is restored from it.

@@ -26,7 +26,8 @@ class Tokenizer {
 // SentencePiece and Hugging Face tokenizers belong to the host program, which lends them through this.
 // Without it, those kinds are refused with a message.
 struct TokenizerLibraries {
-  // Learns at most `pieces` pieces from a text file, a sentence a line, and writes a SentencePiece model.
+  // Learns at most `pieces` pieces from a text file, a sentence a line, and writes a SentencePiece model
+  // over the empty file `model`, whose name does not end in ".model".
   std::function<void(const Path& text, int64_t pieces, const Path& model)> learn_bpe;
   // Opens a SentencePiece `.model` or a Hugging Face `tokenizer.json`.
   std::function<std::unique_ptr<Tokenizer>(const Path& file)> open;
