@@ -90,11 +90,14 @@ void AtomicFile::commit() {
   if (::fsync(descriptor_) != 0 || ::rename(temporary_.c_str(), path_.c_str()) != 0)
     fail_to_write(path_, errno);
   ::close(std::exchange(descriptor_, -1));
-  // Makes the new name durable too, on the file systems that can.
-  const int folder = ::open(absolute(path_).parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (folder < 0) return;
-  ::fsync(folder);
-  ::close(folder);
+  sync_to_disk(absolute(path_).parent_path());
+}
+
+void sync_to_disk(const Path& path) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  ::fsync(descriptor);
+  ::close(descriptor);
 }
 
 void AtomicFile::remove_leftovers(const Path& folder) {

@@ -60,6 +60,9 @@ class AtomicFile {
 void write_file(const Path& path, std::string_view bytes);  // through AtomicFile
 std::string read_file(const Path& path);                    // InputError with the path and the cause
 
+// Makes a file's content, or a folder's list of names, survive a loss of power, on the file systems that can.
+void sync_to_disk(const Path& path);
+
 // $VOXFIT_CACHE, else $XDG_CACHE_HOME/voxfit, else ~/.cache/voxfit; created if need be.
 Path cache_folder();
 

@@ -7,7 +7,7 @@
 #ifdef __CUDACC__
 #define VOXFIT_INLINE __host__ __device__ __forceinline__
 #else
-#define VOXFIT_INLINE [[gnu::always_inline]] inline
+#define VOXFIT_INLINE __attribute__((always_inline)) inline
 #endif
 
 namespace voxfit {

@@ -74,6 +74,15 @@ int64_t key_distance(std::string_view typed, std::string_view known) {
 
 }  // namespace
 
+Json flattened(const Json& values) {
+  if (!values.is_object() && !values.is_null()) {
+    throw InputError("The settings are ", excerpt(spelled(values)), ", but must be keys with values.");
+  }
+  Json flat = Json::object();
+  flatten(values, "", flat);
+  return flat;
+}
+
 struct Settings::State {
   Json given = Json::object();
   Json resolved = Json::object();
@@ -92,10 +101,7 @@ struct Settings::State {
 };
 
 Settings::Settings(const Json& values) : state_(std::make_unique<State>()) {
-  if (!values.is_object() && !values.is_null()) {
-    throw InputError("The settings are ", excerpt(spelled(values)), ", but must be keys with values.");
-  }
-  flatten(values, "", state_->given);
+  state_->given = flattened(values);
 }
 
 Settings::~Settings() = default;
@@ -132,6 +138,13 @@ int64_t Settings::integer(const std::string& key, int64_t fallback, int64_t leas
 double Settings::number(const std::string& key, double fallback, double least, double most) {
   return state_->read(key, fallback, "a number " + range_text(least, most),
                       [&](const Json& value) { return within(parse_number(spelled(value)), least, most); });
+}
+
+std::optional<double> Settings::optional_number(const std::string& key, double least, double most) {
+  const double value = number(key, std::nan(""), least, most);
+  if (!std::isnan(value)) return value;
+  state_->resolved[key] = nullptr;
+  return {};
 }
 
 std::vector<double> Settings::numbers(const std::string& key, const std::vector<double>& fallback,

@@ -4,12 +4,16 @@
 #include <limits>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace voxfit {
 
 using Json = nlohmann::ordered_json;
+
+// With dotted keys in place of nested objects.
+Json flattened(const Json& values);
 
 // A run's settings under dotted keys ("model.width"). The code that uses a key states its default and its
 // range where it reads it, so no list of keys exists anywhere else. A value is typed JSON or, from a command
@@ -30,6 +34,7 @@ class Settings {
   int64_t integer(const std::string& key, int64_t fallback, int64_t least,
                   int64_t most = std::numeric_limits<int32_t>::max());
   double number(const std::string& key, double fallback, double least, double most = 1e30);
+  std::optional<double> optional_number(const std::string& key, double least, double most);
   std::vector<double> numbers(const std::string& key, const std::vector<double>& fallback, double least,
                               double most);
 

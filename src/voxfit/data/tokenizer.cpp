@@ -42,11 +42,7 @@ std::string learn_vocabulary(const std::string& unit, const Index& training) {
 }
 
 std::string learn_bpe(const std::string& tokens, const Index& training, const TokenizerLibraries& libraries) {
-  const double pieces = parse_number(tokens.substr(kBpePrefix.size())).value_or(0);
-  if (pieces < 1 || pieces > kMostPieces || pieces != std::floor(pieces)) {
-    throw InputError("tokens is ", excerpt(tokens), ", but bpe needs from 1 to ", kMostPieces,
-                     " pieces, as in bpe:500.");
-  }
+  const int64_t pieces = bpe_pieces(tokens);
   if (!libraries.learn_bpe) {
     throw InputError("tokens=", tokens,
                      " needs SentencePiece, which this program lacks. Use char, word or a vocabulary.");
@@ -55,7 +51,7 @@ std::string learn_bpe(const std::string& tokens, const Index& training, const To
   AtomicFile sentences(cache_folder() / "sentences");
   const AtomicFile model(cache_folder() / "model");
   for_each_text(training, [&](const std::string& text) { sentences.write(text + '\n'); });
-  libraries.learn_bpe(sentences.temporary(), static_cast<int64_t>(pieces), model.temporary());
+  libraries.learn_bpe(sentences.temporary(), pieces, model.temporary());
   std::string content = read_file(model.temporary());
   require(!content.empty(), "learn_bpe wrote nothing to ", model.temporary());
   return content;
@@ -92,9 +88,24 @@ Path file_in_folder(const Path& folder) {
 
 }  // namespace
 
+bool is_learned(const std::string& tokens) {
+  return tokens == "char" || tokens == "word" || tokens.starts_with(kBpePrefix);
+}
+
+int64_t bpe_pieces(const std::string& tokens) {
+  const double pieces = parse_number(tokens.substr(kBpePrefix.size())).value_or(0);
+  if (pieces < 1 || pieces > kMostPieces || pieces != std::floor(pieces)) {
+    throw InputError("tokens is ", excerpt(tokens), ", but bpe needs from 1 to ", kMostPieces,
+                     " pieces, as in bpe:500.");
+  }
+  return static_cast<int64_t>(pieces);
+}
+
 Path tokenizer_file(const std::string& tokens, const Index& training, const TokenizerLibraries& libraries) {
-  if (tokens == "char" || tokens == "word" || tokens.starts_with(kBpePrefix))
-    return learned_file(tokens, training, libraries);
+  return is_learned(tokens) ? learned_file(tokens, training, libraries) : named_tokenizer_file(tokens);
+}
+
+Path named_tokenizer_file(const std::string& tokens) {
   std::error_code ignored;
   if (!std::filesystem::exists(tokens, ignored)) {
     throw InputError(

@@ -38,6 +38,11 @@ struct TokenizerLibraries {
 // extension.
 Path tokenizer_file(const std::string& tokens, const Index& training, const TokenizerLibraries& libraries);
 
+// Its parts, for when there is no text.
+bool is_learned(const std::string& tokens);
+int64_t bpe_pieces(const std::string& tokens);
+Path named_tokenizer_file(const std::string& tokens);
+
 std::unique_ptr<Tokenizer> open_tokenizer(const Path& file, const TokenizerLibraries& libraries);
 
 }  // namespace voxfit
