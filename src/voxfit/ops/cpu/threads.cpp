@@ -1,0 +1,62 @@
+#include "voxfit/ops/cpu/threads.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <omp.h>
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+
+#include "voxfit/memory/host.h"
+
+namespace voxfit::cpu {
+namespace {
+
+void flush_subnormals(bool on) {
+#pragma omp parallel num_threads(thread_count())
+  at::globalContext().setFlushDenormal(on);
+}
+
+std::atomic<int>& configured_count() {
+  static std::atomic<int> count = default_thread_count();
+  return count;
+}
+
+}  // namespace
+
+int thread_count() { return configured_count(); }
+
+int default_thread_count() {
+  static const int count = std::max(1, std::min({at::get_num_threads(), omp_get_num_procs(), core_quota()}));
+  return count;
+}
+
+void parallel_tasks(int64_t count, c10::function_ref<void(int64_t, int)> body) {
+  std::exception_ptr failure;
+  const int threads = thread_count();
+  // A thread's first task is its own number, so that it meets the data which its cache already holds.
+  std::atomic<int64_t> next = 0;
+#pragma omp parallel num_threads(threads) if (count > 1)
+  try {
+    const int thread = omp_get_thread_num();
+    for (int64_t task = thread; task < count; task = omp_get_num_threads() + next++) body(task, thread);
+  } catch (...) {
+#pragma omp critical
+    failure = std::current_exception();
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+ComputeThreads::ComputeThreads(int count) : previous_count_(configured_count().exchange(count)) {
+  at::set_num_threads(count);
+  flush_subnormals(true);
+}
+
+ComputeThreads::~ComputeThreads() {
+  flush_subnormals(false);
+  configured_count() = previous_count_;
+  at::set_num_threads(previous_count_);
+}
+
+}  // namespace voxfit::cpu

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include <cstdint>
+
+namespace voxfit::cpu {
+
+int thread_count();
+
+// One for each physical core that this process may use, or OMP_NUM_THREADS.
+int default_thread_count();
+
+// Calls `body(task, thread)` for each task in [0, count), handing tasks to threads as they fall idle.
+void parallel_tasks(int64_t count, c10::function_ref<void(int64_t, int)> body);
+
+// While alive, `count` threads compute, and treat subnormal floats as zero: the far corners of a lattice are
+// full of them, and each costs some CPUs a hundred cycles.
+class ComputeThreads {
+ public:
+  explicit ComputeThreads(int count);
+  ~ComputeThreads();
+  ComputeThreads(const ComputeThreads&) = delete;
+  ComputeThreads& operator=(const ComputeThreads&) = delete;
+
+ private:
+  int previous_count_;
+};
+
+}  // namespace voxfit::cpu

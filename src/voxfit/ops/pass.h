@@ -1,0 +1,115 @@
+#pragma once
+
+// One forward pass and its backward pass.
+//
+// Ops record their backward halves on a plain tape, not in LibTorch's autograd. There, a gradient that is
+// used twice is summed by an ATen call, which allocates outside the ledger, and whose Meta kernel Python
+// replaces. Here the ops add into one buffer, and a dry run meets exactly the allocations of a real one.
+
+#include <c10/util/FunctionRef.h>
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "voxfit/base/units.h"
+#include "voxfit/ops/packing.h"
+#include "voxfit/ops/parameter.h"
+
+namespace voxfit {
+
+// The gradient of an activation, with its shape and type. No two of these share memory, so an op may
+// overwrite the gradient that it is given.
+class Gradient {
+ public:
+  Gradient(const Tensor& value, Device device)
+      : shape_(value.sizes()), type_(value.scalar_type()), device_(device) {}
+
+  struct Target {
+    Tensor tensor;
+    bool accumulate;  // false: it is uninitialised, and must be overwritten
+  };
+  Target target();
+  Tensor sum();  // to add to; zeros at first
+  void add(Tensor part);
+  Tensor take() { return std::move(sum_); }
+
+ private:
+  c10::SmallVector<int64_t, 2> shape_;
+  Type type_;
+  Device device_;
+  Tensor sum_;
+};
+
+// An activation: [rows, width], contiguous. It has no gradient if it is an input, or outside training.
+struct Var {
+  Tensor value;
+  std::shared_ptr<Gradient> gradient;
+
+  int64_t rows() const { return value.size(0); }
+  int64_t width() const { return value.size(1); }
+};
+
+// One place in a model where dropout applies.
+struct Dropout {
+  float rate = 0;
+  Key site;
+};
+
+// What the planner may choose. It changes memory and speed, and results only by rounding.
+struct Strategy {
+  int64_t tile_bytes = 16 * kMiB;  // scratch of an op that works in tiles
+  int recomputed_blocks = 0;       // the first so many blocks run again in the backward pass
+};
+
+class Pass {
+ public:
+  Pass(Device on, Type operands, bool for_training, Strategy chosen = {})
+      : device(on),
+        operand_type(operands),
+        training(for_training),
+        strategy(chosen),
+        recording_(for_training) {}
+  Pass(const Pass&) = delete;
+  Pass& operator=(const Pass&) = delete;
+
+  const Device device;
+  const Type operand_type;
+  const bool training;
+  const Strategy strategy;
+
+  Tensor empty(Shape shape, Type type = at::kFloat) const { return allocate(shape, type, device); }
+  Tensor zeros(Shape shape, Type type = at::kFloat) const;
+
+  kernels::DropoutMask mask(const Packing& packing, Dropout dropout) const;
+
+  // Calls `body(first, count)` for each tile of `rows`. A dry run takes only the first, which is the largest.
+  int64_t tile_rows(int64_t rows, int64_t bytes_per_row) const;
+  static void for_tiles(int64_t rows, int64_t tile, c10::function_ref<void(int64_t, int64_t)> body);
+
+  bool recording() const { return recording_; }
+
+  // An op's result. `backward` gets its gradient, and is dropped, with all that it captured, once it has run.
+  Var output(Tensor value, std::function<void(Tensor)> backward);
+
+  // Runs a block of the model, which uses no activation but `input`. A recomputed block keeps only that.
+  Var block(const Var& input, const std::function<Var(const Var&)>& body);
+  int blocks_run() const { return blocks_run_; }
+
+  // Adds the gradient of weight * sum(losses) to the parameters' gradients.
+  void backward(const Var& losses, float weight);
+
+ private:
+  struct Entry {
+    std::shared_ptr<Gradient> gradient;
+    std::function<void(Tensor)> backward;
+  };
+
+  void unwind_to(size_t length);
+
+  std::vector<Entry> tape_;
+  bool recording_;
+  int blocks_run_ = 0;
+};
+
+}  // namespace voxfit
