@@ -1,0 +1,90 @@
+// voxfit._native: run_command(), with a Python object as its host.
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <pybind11/stl/filesystem.h>
+
+#include "voxfit/base/error.h"
+#include "voxfit/commands/commands.h"
+
+namespace py = pybind11;
+
+namespace voxfit {
+namespace {
+
+// A path in a message need not be UTF-8.
+py::str readable(const std::string& text) {
+  return py::reinterpret_steal<py::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+// Runs Python from C++. A ValueError there is the user's fault.
+template <class Body>
+auto in_python(Body body) {
+  const py::gil_scoped_acquire lock;
+  try {
+    return body();
+  } catch (py::error_already_set& error) {
+    if (error.matches(PyExc_ValueError)) throw InputError(std::string(py::str(error.value())));
+    throw;
+  }
+}
+
+class PythonTokenizer final : public Tokenizer {
+ public:
+  explicit PythonTokenizer(py::object tokenizer)
+      : tokenizer_(std::move(tokenizer)), size_(tokenizer_.attr("size").cast<int64_t>()) {}
+  ~PythonTokenizer() override {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    tokenizer_ = {};
+    PyGILState_Release(state);
+  }
+
+  int64_t size() const override { return size_; }
+
+  std::vector<int32_t> encode(std::string_view text) const override {
+    return in_python([&] { return tokenizer_.attr("encode")(text).cast<std::vector<int32_t>>(); });
+  }
+
+  std::string decode(std::span<const int32_t> ids) const override {
+    return in_python(
+        [&] { return tokenizer_.attr("decode")(std::vector(ids.begin(), ids.end())).cast<std::string>(); });
+  }
+
+ private:
+  py::object tokenizer_;
+  int64_t size_;
+};
+
+Host host_for(py::handle python) {
+  Host host;
+  host.tokenizers.learn_bpe = [python](const Path& text, int64_t pieces, const Path& model) {
+    in_python([&] { python.attr("learn_bpe")(text, pieces, model); });
+  };
+  host.tokenizers.open = [python](const Path& file) {
+    return in_python([&] { return std::make_unique<PythonTokenizer>(python.attr("open_tokenizer")(file)); });
+  };
+  host.notice = [python](const std::string& text) {
+    in_python([&] { python.attr("notice")(readable(text)); });
+  };
+  host.progress = [python](const std::string& stage, double share, const std::string& figures) {
+    in_python([&] { python.attr("progress")(readable(stage), share, figures); });
+  };
+  return host;
+}
+
+py::tuple run(const std::string& command, const std::string& recipe, const std::optional<Path>& run_folder,
+              const std::string& overrides, const std::vector<Path>& files, py::handle host) {
+  const Request request{command, Json::parse(recipe), run_folder.value_or(""), Json::parse(overrides), files};
+  Reply reply;
+  {
+    const py::gil_scoped_release unlock;
+    reply = run_command(request, host_for(host));
+  }
+  return py::make_tuple(reply.status, reply.result.dump(-1, ' ', false, Json::error_handler_t::replace),
+                        readable(reply.text));
+}
+
+}  // namespace
+}  // namespace voxfit
+
+PYBIND11_MODULE(_native, module) { module.def("run", &voxfit::run); }

@@ -1,0 +1,1 @@
+"""Trains speech models inside a memory budget."""

@@ -1,0 +1,3 @@
+from voxfit.cli import main
+
+main()

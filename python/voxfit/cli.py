@@ -1,0 +1,89 @@
+"""voxfit COMMAND [RECIPE] [key=value ...] [--json]"""
+
+import argparse
+import importlib.metadata
+import json
+import re
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from voxfit import demo, engine, recipe_files
+from voxfit.console import Console
+
+# Each command's purpose, and an example of its arguments.
+_COMMANDS = {
+    "check": ("measure the data and list every fault", "conformer-transducer data.train=train.tsv"),
+    "plan": ("show how memory will be spent", "conformer-transducer data.train=train.tsv memory=8GiB"),
+    "train": ("check, plan and train, or resume", "conformer-transducer data.train=train.tsv out=run"),
+    "eval": ("loss, WER and CER of a run", "run data.valid=test.tsv"),
+    "transcribe": ("turn audio files into text", "run a.wav b.flac"),
+    "demo": ("the whole job on synthetic speech", ""),
+}
+_SETTING = re.compile(r"([\w.+-]+)=(.*)", re.DOTALL)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}. `voxfit --help` shows the commands.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    commands = [
+        f"  {name:<12}{purpose}\n  {'':<12}  voxfit {name} {example}"
+        for name, (purpose, example) in _COMMANDS.items()
+    ]
+    parser = _Parser(
+        prog="voxfit",
+        usage=__doc__,
+        description="Trains speech models inside a memory budget.\n\ncommands:\n" + "\n".join(commands),
+        epilog="RECIPE is a run's folder, a YAML file, or one of:\n  " + "\n  ".join(recipe_files.names()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=_COMMANDS, help=argparse.SUPPRESS)
+    parser.add_argument("words", nargs="*", default=[], help=argparse.SUPPRESS)
+    parser.add_argument("--json", action="store_true", help="print one JSON object on standard output")
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("voxfit"))
+    return parser
+
+
+def _run(arguments: list[str]) -> engine.Reply:
+    try:
+        parsed = _parser().parse_intermixed_args(arguments or ["--help"])
+    except ValueError as error:
+        return engine.Reply(engine.BAD_INPUT, {"error": str(error)})
+    settings: dict[str, str] = {}
+    names = []
+    for word in parsed.words:
+        if match := _SETTING.fullmatch(word):
+            # Not every shell expands a ~ that follows "data.train=".
+            settings[match[1]] = str(Path(match[2]).expanduser()) if match[2].startswith("~/") else match[2]
+        else:
+            names.append(word)
+
+    if parsed.command == "demo" and not names:
+        return demo.run(settings, Console())
+    if parsed.command == "check" and not names:
+        names = ["conformer-transducer-tiny"]
+    if parsed.command == "demo" or not names:
+        example = f"voxfit {parsed.command} {_COMMANDS[parsed.command][1]}".strip()
+        problem = "takes no recipe" if names else "needs a recipe or a run"
+        return engine.Reply(engine.BAD_INPUT, {"error": f"{parsed.command} {problem}, as in `{example}`."})
+    return engine.run(parsed.command, names[0], settings, Console(), [Path(name) for name in names[1:]])
+
+
+def main() -> NoReturn:
+    # Python's handler would wait for the native library to return. Training has its own, which saves first.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    arguments = sys.argv[1:]
+    reply = _run(arguments)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if "--json" in arguments:
+        print(json.dumps(reply.result))
+    elif reply.text:
+        sys.stdout.buffer.write(reply.text.encode() + b"\n")
+    sys.stdout.flush()
+    if "error" in reply.result:
+        print(f"voxfit: {reply.result['error']}", file=sys.stderr)
+    sys.exit(reply.status)

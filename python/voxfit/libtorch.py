@@ -1,0 +1,22 @@
+"""Loads the LibTorch that the native library was built against."""
+
+import ctypes
+import importlib.metadata
+import importlib.util
+from pathlib import Path
+
+
+def load() -> None:
+    """Load LibTorch's CPU half alone: `import torch` would cost 500 MiB of the budget, and seconds."""
+    built_with = Path(__file__).with_name("torch_version.txt").read_text().strip()
+    torch = importlib.util.find_spec("torch")
+    installed = importlib.metadata.version("torch") if torch else "none"
+    if torch is None or torch.origin is None or installed != built_with:
+        raise ImportError(
+            f"voxfit was built with PyTorch {built_with}, but {installed} is installed. "
+            "Build it again: `make setup`, or `pip install --no-build-isolation .` in its folder."
+        )
+    folder = Path(torch.origin).with_name("lib")
+    ctypes.CDLL(str(folder / "libtorch_cpu.so"))
+    for allocator in folder.glob("libc10_cuda.so"):  # small, and only in CUDA builds
+        ctypes.CDLL(str(allocator))

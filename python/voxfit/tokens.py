@@ -1,0 +1,68 @@
+"""SentencePiece and Hugging Face tokenizers, imported only when a run uses one."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    size: int
+    encode: Callable[[str], list[int]]
+    decode: Callable[[list[int]], str]
+
+
+def open_tokenizer(file: Path) -> Tokenizer:
+    """A SentencePiece `.model`, or a `tokenizer.json`. Raises ValueError."""
+    try:
+        if file.suffix.lower() == ".model":
+            import sentencepiece
+
+            pieces = sentencepiece.SentencePieceProcessor(model_proto=file.read_bytes())
+            return Tokenizer(pieces.get_piece_size(), pieces.encode, pieces.decode)
+        import tokenizers
+
+        loaded = tokenizers.Tokenizer.from_file(str(file))
+    except Exception as error:  # both libraries raise bare exceptions
+        raise ValueError(f"{file}: cannot be read as a tokenizer: {error}") from error
+    loaded.no_truncation()
+    loaded.no_padding()
+    return Tokenizer(
+        loaded.get_vocab_size(), lambda text: loaded.encode(text, add_special_tokens=False).ids, loaded.decode
+    )
+
+
+def learn_bpe(text: Path, pieces: int, model: Path) -> None:
+    """In a process of its own, which gives all of the trainer's memory back. Raises ValueError."""
+    command = [sys.executable, "-m", __name__, str(text), str(pieces), str(model)]
+    finished = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if finished.returncode != 0:
+        reason = finished.stderr.strip().rpartition("\n")[2].rpartition("] ")[2]
+        raise ValueError(
+            f"tokens=bpe:{pieces} cannot be learned from this text. SentencePiece says: {reason}"
+        )
+
+
+def _train(text: Path, pieces: int, model: Path) -> None:
+    import sentencepiece
+
+    with text.open(encoding="utf-8") as sentences, model.open("wb") as writer:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=(line.rstrip("\n") for line in sentences),
+            model_writer=writer,
+            model_type="bpe",
+            vocab_size=pieces,
+            hard_vocab_limit=False,
+            character_coverage=1.0,
+            normalization_rule_name="identity",
+            max_sentence_length=1 << 20,
+            bos_id=-1,
+            eos_id=-1,
+            minloglevel=2,
+        )
+
+
+if __name__ == "__main__":
+    _train(Path(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]))

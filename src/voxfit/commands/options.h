@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "voxfit/base/settings.h"
+#include "voxfit/plan/planner.h"
+
+namespace voxfit {
+
+// A number of bytes, a share of the whole, or neither for "what is free".
+struct MemorySetting {
+  MemorySetting(Settings& settings, const std::string& key);
+
+  int64_t resolve(int64_t total, int64_t obtainable) const;
+
+  std::string key, text;
+  std::optional<int64_t> bytes;
+  std::optional<double> share;
+};
+
+// The settings that belong to no model.
+struct Options {
+  explicit Options(Settings& settings);
+
+  // `may_suppose`: a GPU that is asked for need not be there.
+  Hardware choose_hardware(bool may_suppose, const std::function<void(const std::string&)>& notice) const;
+  Budget budget_on(Device on) const;
+  int loader_threads(Device on) const;
+
+  Path train, valid, lengths, out;
+  MemorySetting memory, host_memory;
+  std::string device, precision;
+  int threads;
+  Key seed;
+  BatchSize batch;
+  RunLength length;
+  int64_t save_every, valid_every;
+};
+
+std::string name_of(Device device);
+std::string name_of(Type type);
+
+}  // namespace voxfit

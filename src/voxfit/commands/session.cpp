@@ -1,0 +1,148 @@
+#include "voxfit/commands/session.h"
+
+#include "voxfit/models/families.h"
+#include "voxfit/plan/overheads.h"
+#include "voxfit/train/run_folder.h"
+
+namespace voxfit {
+namespace {
+
+// Of the machine that a run trained on, which need not be the one that uses it.
+constexpr std::array kMachineKeys{"device", "precision", "threads", "memory", "host_memory"};
+
+Json merged_settings(const Request& request) {
+  Json values = request.run.empty() ? flattened(request.recipe) : RunFolder(request.run).settings();
+  if (!request.run.empty()) values["out"] = request.run.string();
+  if (!request.run.empty() && request.command != "train" && request.command != "plan") {
+    for (const char* key : kMachineKeys) values.erase(key);
+  }
+  const Json overrides = flattened(request.overrides);
+  if (overrides.contains("steps")) values.erase("epochs");
+  if (overrides.contains("epochs")) values.erase("steps");
+  values.update(overrides);
+  return values;
+}
+
+bool shapes_the_model(const std::string& key) {
+  if (key == "features.dither" || key.ends_with("dropout")) return false;
+  return key == "tokens" || key.starts_with("model.") || key.starts_with("features.");
+}
+
+std::string list_faults(const std::vector<Fault>& faults) {
+  constexpr size_t kMostShown = 20;
+  std::string text = concat(faults.size(), faults.size() == 1 ? " fault" : " faults", " in the data:");
+  for (const Fault& fault : std::span(faults).first(std::min(kMostShown, faults.size()))) {
+    text += concat("\n", fault.line > 0 ? concat(fault.file, ":", fault.line, ": ") : "", fault.message);
+  }
+  return faults.size() > kMostShown ? concat(text, "\n... and ", faults.size() - kMostShown,
+                                             " more; `voxfit check --json` lists all.")
+                                    : text;
+}
+
+}  // namespace
+
+FaultyData::FaultyData(std::vector<Fault> found) : InputError(list_faults(found)), faults(std::move(found)) {}
+
+Session::Session(const Request& request, const Host& lent)
+    : host(lent),
+      settings(merged_settings(request)),
+      options(settings),
+      schedule(settings),
+      threads(options.threads),
+      optimizer(settings),
+      task(make_task(settings, host)) {
+  settings.reject_unknown();
+}
+
+Json Session::stored_settings() const {
+  Json values = settings.resolved();
+  values.erase("out");
+  for (const char* key : {"data.train", "data.valid"}) {
+    const std::string path = values[key];
+    if (!path.empty()) values[key] = std::filesystem::absolute(path).string();
+  }
+  return values;
+}
+
+void Session::compare_with(const Path& run, bool tell) const {
+  const Json before = RunFolder(run).settings();
+  const Json now = stored_settings();
+  for (const auto& [key, value] : now.items()) {
+    if (!before.contains(key) || before[key] == value) continue;
+    if (shapes_the_model(key)) {
+      throw InputError(run.string(), " was trained with ", key, "=", before[key], ", but it is now ", value,
+                       ". Set it back, or train into another `out`.");
+    }
+    if (tell) host.notice(concat(key, " changes from ", before[key], " to ", value, "."));
+  }
+}
+
+void Session::open_training_data(const Path& run) {
+  if (options.train.empty() && options.lengths.empty())
+    throw InputError("data.train is not set. Add data.train=FILE, a list of audio files and their texts.");
+  const DataSource source{.manifest = options.lengths.empty() ? options.train : "",
+                          .lengths = options.lengths,
+                          .for_training = true};
+  if (run.empty()) {
+    task->learn_vocabulary(source);
+  } else {
+    task->load_vocabulary(run);
+  }
+  training = task->open(source);
+  if (!options.valid.empty() && options.lengths.empty()) other = task->open({.manifest = options.valid});
+}
+
+void Session::open_run_with(const Path& run, const DataSource& source) {
+  task->load_vocabulary(run);
+  other = task->open(source);
+}
+
+std::vector<Fault> Session::faults() const {
+  std::vector<Fault> all;
+  for (const Dataset* dataset : {training.get(), other.get()}) {
+    if (dataset != nullptr) std::ranges::move(dataset->faults(), std::back_inserter(all));
+  }
+  return all;
+}
+
+void Session::require_sound_data() const {
+  if (std::vector<Fault> found = faults(); !found.empty()) throw FaultyData(std::move(found));
+}
+
+void Session::survey(Progress start, Purpose other_purpose, bool may_suppose_card) {
+  require_sound_data();
+  hardware = options.choose_hardware(may_suppose_card, host.notice);
+  Parameters& parameters = task->parameters();
+  const auto counted = [](const auto& allocate) {
+    const DryRun dry;
+    allocate();
+    return dry.peak_bytes();
+  };
+  fixed.weights = counted([&] { parameters.allocate(hardware.device, hardware.operand_type, false); });
+  std::vector<Workload> workloads;
+  Key job = Key{}.at(parameters.count()).named(name_of(hardware.device));
+  if (training) {
+    fixed.gradients =
+        counted([&] { parameters.allocate(hardware.device, hardware.operand_type, true); }) - fixed.weights;
+    fixed.optimizer = counted([&] { optimizer.allocate(parameters, hardware.device, false); });
+    workloads.push_back({training_steps(), Purpose::kTrain, start});
+  }
+  if (other) workloads.push_back({Steps(*other), other_purpose, {}});
+  for (const Workload& workload : workloads) job = job.at(workload.steps.dataset().fingerprint());
+  planner.emplace(*task, hardware, workloads);
+  fixed.process = process_bytes(job, hardware, options.loader_threads(hardware.device));
+  fixed.card = kCardOverheadBytes;
+  budget = options.budget_on(hardware.device);
+}
+
+void Session::allocate(const Plan& plan) {
+  limit_.emplace(hardware.device, plan.tensor_bytes(hardware.device));
+  task->parameters().allocate(hardware.device, hardware.operand_type, training != nullptr);
+  if (training) optimizer.allocate(task->parameters(), hardware.device, plan.moments_on_host);
+  runner_.emplace(*task, hardware, plan, planner->least_activations(),
+                  options.loader_threads(hardware.device), host, [this] {
+                    if (training) optimizer.discard_gradient();
+                  });
+}
+
+}  // namespace voxfit

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+
+#include "voxfit/commands/commands.h"
+#include "voxfit/commands/options.h"
+#include "voxfit/ops/cpu/threads.h"
+#include "voxfit/train/optimizer.h"
+#include "voxfit/train/schedule.h"
+#include "voxfit/train/step_runner.h"
+
+namespace voxfit {
+
+// Faults in the data (exit status 2).
+class FaultyData : public InputError {
+ public:
+  explicit FaultyData(std::vector<Fault> found);
+  std::vector<Fault> faults;
+};
+
+// What every command builds, in this order: settings, the task, the data, a plan, and the model's memory.
+class Session {
+ public:
+  Session(const Request& request, const Host& host);
+
+  // For the run's folder.
+  Json stored_settings() const;
+
+  // Throws if a setting that the run's weights depend on differs from the run's; tells the user of other
+  // changes.
+  void compare_with(const Path& run, bool tell) const;
+
+  // Fixes the vocabulary, from `run` if it is not empty, and opens the data. A dataset may have faults.
+  void open_training_data(const Path& run);
+  void open_run_with(const Path& run, const DataSource& source);
+  std::vector<Fault> faults() const;
+  void require_sound_data() const;
+
+  Steps training_steps() const { return {*training, options.seed, options.batch, options.length}; }
+
+  // Chooses the hardware, and surveys the training data from `start` on if there is any, then the other data.
+  void survey(Progress start, Purpose other_purpose, bool may_suppose_card = false);
+
+  // Caps the device's tensors at the plan's, and allocates the model's state.
+  void allocate(const Plan& plan);
+  StepRunner& runner() { return *runner_; }
+
+  const Host& host;
+  Settings settings;
+  const Options options;
+  const Schedule schedule;
+  const cpu::ComputeThreads threads;
+
+ private:
+  std::optional<TensorLimit> limit_;  // outlives every tensor
+
+ public:
+  Optimizer optimizer;
+  const std::unique_ptr<Task> task;
+  std::unique_ptr<Dataset> training, other;
+
+  Hardware hardware;
+  FixedCosts fixed;
+  Budget budget;
+  std::optional<Planner> planner;
+
+ private:
+  std::optional<StepRunner> runner_;
+};
+
+}  // namespace voxfit

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "voxfit/ops/kernels/softmax.h"
+
+namespace voxfit {
+
+// One utterance's labels. `choices` has, for each frame, the blank and then the `count` best other classes.
+// A beam of 1 takes each frame's best class; a wider one sums over the alignments of each prefix.
+std::vector<int32_t> ctc_search(std::span<const kernels::Choice> choices, int count, int beam);
+
+}  // namespace voxfit

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+
+#include "voxfit/task/task.h"
+
+namespace voxfit {
+
+// On a CPU a large tile leaves the cache; on a GPU a small one leaves the card waiting for launches.
+struct TileRange {
+  int64_t smallest, largest;
+};
+constexpr TileRange tile_range(Device device) {
+  return device == Device::kCpu ? TileRange{kMiB, 8 * kMiB} : TileRange{16 * kMiB, 512 * kMiB};
+}
+
+// What a micro-batch takes beyond the model's state, found by running the model's own code without its
+// kernels.
+class DryRuns {
+ public:
+  // Fits the cost model around the size of a `typical` example.
+  DryRuns(const Task& task, Hardware hardware, Purpose purpose, ExampleSize typical);
+
+  // Exact.
+  int64_t peak_bytes(std::span<const Example> examples, Strategy strategy) const;
+
+  // Of an example alone, under the most frugal strategy.
+  int64_t least_bytes(ExampleSize size) const;
+
+  // A quick estimate of the bytes that one more example adds to a large micro-batch.
+  double cost(ExampleSize size) const;
+
+  int64_t input_bytes(ExampleSize size) const {
+    return size.input * task_.input_width() * int64_t{sizeof(float)};
+  }
+
+  // The strategies for micro-batches that have `room`, fastest first: smaller tiles, then more recomputed
+  // blocks.
+  std::vector<Strategy> ladder(int64_t room) const;
+
+ private:
+  const Task& task_;
+  Hardware hardware_;
+  Purpose purpose_;
+  int blocks_ = 0;
+  double per_example_ = 0, per_input_ = 0, per_target_ = 0, per_pair_ = 0;
+};
+
+}  // namespace voxfit

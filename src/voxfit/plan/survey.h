@@ -1,0 +1,32 @@
+#pragma once
+
+#include "voxfit/plan/dry_runs.h"
+#include "voxfit/task/steps.h"
+
+namespace voxfit {
+
+// Some steps that a command will run.
+struct Workload {
+  Steps steps;
+  Purpose purpose;
+  Progress start;
+};
+
+// What a walk over a workload's steps finds, from sizes alone.
+struct Survey {
+  Survey(const Task& task, Hardware hardware, const Workload& workload);
+
+  struct Demand {
+    Example example;
+    int64_t least_bytes;
+  };
+
+  Workload workload;
+  DryRuns dry_runs;
+  std::vector<Step> first_steps, heaviest_steps;
+  std::vector<Demand> costliest;                              // alone; the first is the costliest of all
+  int64_t largest_example_input = 0, largest_step_input = 0;  // bytes
+  double input_share = 0;                                     // input bytes for each byte of activations
+};
+
+}  // namespace voxfit

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "voxfit/train/step_runner.h"
+
+namespace voxfit {
+
+// Calls `use` with the results of each of the survey's steps, and shows progress under `stage`.
+void for_each_result(StepRunner& runner, const Survey& survey, const Host& host, const std::string& stage,
+                     const std::function<void(const StepResult&)>& use);
+
+// `loss`, the scorer's rates, and `examples`. `between_steps` may throw to stop it.
+Json evaluate(
+    const Task& task, StepRunner& runner, const Survey& survey, const Host& host,
+    const std::function<void()>& between_steps = [] {});
+
+// "loss 1.23, WER 4.50%, CER 2.10%"
+std::string describe_scores(const Json& scores);
+
+}  // namespace voxfit

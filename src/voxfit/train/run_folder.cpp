@@ -1,0 +1,202 @@
+#include "voxfit/train/run_folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <fstream>
+#include <iomanip>
+
+#include "voxfit/train/safetensors.h"
+
+namespace voxfit {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kRunFile = "run.json";
+constexpr const char* kStepLog = "metrics.jsonl";
+constexpr const char* kValidationLog = "valid.jsonl";
+constexpr const char* kCheckpoints = "checkpoints";
+constexpr const char* kUnnamedCheckpoint = ".incomplete";
+constexpr std::string_view kCheckpointPrefix = "step-";
+constexpr size_t kKeptCheckpoints = 2;
+
+// Calls `use` with a file's JSON; what is missing from it or of the wrong type means that the file is
+// damaged.
+template <class Use>
+auto with_json(const Path& file, Use use) {
+  try {
+    return use(Json::parse(read_file(file)));
+  } catch (const Json::exception& error) {
+    throw InputError(file.string(), ": is damaged (", error.what(), "). Restore it from a copy.");
+  }
+}
+
+void write_json(const Path& file, const Json& value) {
+  write_file(file, value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+std::map<int64_t, Path> checkpoints_in(const Path& run) {
+  std::map<int64_t, Path> found;
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(run / kCheckpoints, absent)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(kCheckpointPrefix)) continue;
+    if (const auto step = parse_number(name.substr(kCheckpointPrefix.size())))
+      found[static_cast<int64_t>(*step)] = entry.path();
+  }
+  return found;
+}
+
+std::vector<NamedTensor> named(const Parameters& parameters, const Tensor& flat,
+                               const std::string& suffix = "", std::vector<NamedTensor> tensors = {}) {
+  auto parameter = parameters.all().begin();
+  for (Tensor& view : parameters.views_of(flat))
+    tensors.push_back({(parameter++)->name + suffix, std::move(view)});
+  return tensors;
+}
+
+std::vector<NamedTensor> named_moments(const Parameters& parameters, const Optimizer& optimizer) {
+  return named(parameters, optimizer.second_moments(), ".exp_avg_sq",
+               named(parameters, optimizer.first_moments(), ".exp_avg"));
+}
+
+void append(const Path& log, const Json& line) {
+  std::ofstream file(log, std::ios::app | std::ios::binary);
+  file << line.dump() + "\n" << std::flush;
+  if (!file) throw Error(log.string(), ": cannot be written: ", std::strerror(errno), ".");
+}
+
+void cut_after(const Path& log, int64_t step) {
+  std::ifstream file(log, std::ios::binary);
+  if (!file) return;
+  uintmax_t kept = 0;
+  for (std::string line; std::getline(file, line) && !file.eof(); kept += line.size() + 1) {
+    const Json entry = Json::parse(line, nullptr, false);
+    if (entry.contains("step") && entry["step"] > step) break;
+  }
+  fs::resize_file(log, kept);
+}
+
+}  // namespace
+
+bool RunFolder::holds_run() const {
+  std::error_code absent;
+  return fs::exists(path_ / kRunFile, absent);
+}
+
+Json RunFolder::settings() const {
+  if (!holds_run())
+    throw InputError(path_.string(), ": has no ", kRunFile,
+                     ", so it is not a run. Name the `out` folder of a training run.");
+  return with_json(path_ / kRunFile, [&](const Json& run) {
+    if (run.at("format").get<int>() > kFormat) {
+      throw InputError(path_.string(), ": is in format ", run.at("format"), ", but this voxfit reads up to ",
+                       kFormat, ". Upgrade voxfit.");
+    }
+    return flattened(run.at("settings"));
+  });
+}
+
+std::optional<Path> RunFolder::newest_checkpoint() const {
+  const std::map<int64_t, Path> found = checkpoints_in(path_);
+  return found.empty() || !holds_run() ? std::nullopt : std::optional(found.rbegin()->second);
+}
+
+TrainingState RunFolder::read_state(const Path& checkpoint) {
+  return with_json(checkpoint / "state.json", [](const Json& state) {
+    const Json& plan = state.at("plan");
+    return TrainingState{{state.at("step"), state.at("examples_consumed")},
+                         state.at("updates"),
+                         state.at("loss_scale"),
+                         state.at("steps_at_scale"),
+                         state.at("data_fingerprint"),
+                         plan.at("basis"),
+                         {plan.at("room"), plan.at("ceiling"), plan.at("input_bytes")}};
+  });
+}
+
+void RunFolder::read_weights(const Path& checkpoint, Parameters& parameters) {
+  read_safetensors(checkpoint / "model.safetensors", named(parameters, parameters.weights()));
+  parameters.round_operands();
+}
+
+void RunFolder::read_moments(const Path& checkpoint, const Parameters& parameters,
+                             const Optimizer& optimizer) {
+  read_safetensors(checkpoint / "optimizer.safetensors", named_moments(parameters, optimizer));
+}
+
+RunWriter::RunWriter(Path path) : path_(std::move(path)) {
+  std::error_code failure;
+  created_ = fs::create_directories(path_, failure);
+  if (!failure && access(path_.c_str(), W_OK) != 0) failure = {errno, std::generic_category()};
+  if (failure)
+    throw InputError("out is ", path_, ", which cannot be a folder to write to: ", failure.message(), ".");
+  if (!RunFolder(path_).holds_run()) {
+    for (const auto& entry : fs::directory_iterator(path_)) {
+      const Path name = entry.path().filename();
+      if (name != kStepLog && name != kValidationLog && name != kCheckpoints && name.stem() != "tokens")
+        continue;
+      throw InputError("out is ", path_, ", which is not a voxfit run but holds ", name,
+                       ", a name that a run uses. Choose another folder.");
+    }
+  }
+  lock_ = open(path_.c_str(), O_RDONLY | O_CLOEXEC);
+  // Some network file systems have no locks, which is no reason to refuse them.
+  if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    close(lock_);
+    throw InputError("out is ", path_,
+                     ", where another run is training now. Stop it, or choose another folder.");
+  }
+}
+
+RunWriter::~RunWriter() {
+  if (created_) rmdir(path_.c_str());  // only if the run never began
+  close(lock_);
+}
+
+void RunWriter::begin(const Json& settings, int64_t step) {
+  AtomicFile::remove_leftovers(path_);
+  write_json(path_ / kRunFile, {{"format", RunFolder::kFormat}, {"settings", settings}});
+  cut_after(path_ / kStepLog, step);
+  cut_after(path_ / kValidationLog, step);
+}
+
+void RunWriter::log_step(const Json& line) const { append(path_ / kStepLog, line); }
+void RunWriter::log_validation(const Json& line) const { append(path_ / kValidationLog, line); }
+
+void RunWriter::save(const TrainingState& state, const Parameters& parameters,
+                     const Optimizer& optimizer) const {
+  if (checkpoints_in(path_).contains(state.progress.steps)) return;
+  const Path unnamed = path_ / kCheckpoints / kUnnamedCheckpoint;
+  fs::remove_all(unnamed);
+  fs::create_directories(unnamed);
+  write_safetensors(unnamed / "model.safetensors", named(parameters, parameters.weights()));
+  write_safetensors(unnamed / "optimizer.safetensors", named_moments(parameters, optimizer));
+  write_json(unnamed / "state.json", {{"step", state.progress.steps},
+                                      {"examples_consumed", state.progress.consumed},
+                                      {"updates", state.updates},
+                                      {"loss_scale", state.loss_scale},
+                                      {"steps_at_scale", state.steps_at_scale},
+                                      {"data_fingerprint", state.data_fingerprint},
+                                      {"plan",
+                                       {{"basis", state.plan_basis},
+                                        {"room", state.limits.room},
+                                        {"ceiling", state.limits.ceiling},
+                                        {"input_bytes", state.limits.input_bytes}}}});
+  sync_to_disk(path_ / kStepLog);
+  fs::rename(unnamed, path_ / kCheckpoints /
+                          concat(kCheckpointPrefix, std::setfill('0'), std::setw(8), state.progress.steps));
+  sync_to_disk(path_ / kCheckpoints);
+
+  // An old one loses its name first, so that a kill cannot leave half of it behind under that name.
+  for (std::map<int64_t, Path> all = checkpoints_in(path_); all.size() > kKeptCheckpoints;
+       all.erase(all.begin())) {
+    fs::rename(all.begin()->second, unnamed);
+    fs::remove_all(unnamed);
+  }
+}
+
+}  // namespace voxfit

@@ -1,0 +1,178 @@
+#include "voxfit/train/trainer.h"
+
+#include <chrono>
+#include <cmath>
+#include <iomanip>
+
+#include "voxfit/memory/host.h"
+#include "voxfit/plan/overheads.h"
+#include "voxfit/train/evaluation.h"
+#include "voxfit/train/stop_signal.h"
+
+namespace voxfit {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int64_t kStepsBeforeRaisingScale = 1000;
+constexpr int kMostSkipsInARow = 5;
+
+struct Stopped {};
+
+// The examples with a loss that is not finite or, if only the gradient is not, all of the step's.
+std::string suspects(const Dataset& dataset, const StepResult& result) {
+  constexpr int kMostNamed = 8;
+  const bool by_loss = !std::isfinite(result.loss_sum());
+  std::string names = by_loss ? "the loss is not finite for " : "the gradient is not finite; the step holds ";
+  int count = 0;
+  for (size_t index = 0; index < result.step.examples.size(); ++index) {
+    if (by_loss && std::isfinite(result.outcome.losses[index])) continue;
+    if (count++ < kMostNamed)
+      names += concat(count > 1 ? ", " : "", dataset.where(result.step.examples[index].id));
+  }
+  return count > kMostNamed ? concat(names, " and ", count - kMostNamed, " more") : names;
+}
+
+class Loop {
+ public:
+  Loop(const Trainer& parts, TrainingState& state)
+      : parts_(parts), steps_(parts.training.workload.steps), state_(state), good_state_(state) {}
+
+  Trainer::Summary run() {
+    const StopSignal signal;
+    try {
+      while (steps_.share_done(state_.progress) < 1 && StopSignal::received() == 0) {
+        take_step();
+        const bool last = steps_.share_done(state_.progress) >= 1;
+        if (parts_.validation != nullptr && (last || state_.progress.steps % parts_.valid_every == 0))
+          validate();
+        if (state_.progress.steps % parts_.save_every == 0 && skips_in_a_row_ == 0) save(state_);
+      }
+    } catch (const Stopped&) {  // NOLINT(bugprone-empty-catch): the save below is the response
+    } catch (const Error&) {
+      save(good_state_);
+      throw;
+    }
+    save(state_);
+    summary_.stopped_by = StopSignal::received();
+    return summary_;
+  }
+
+ private:
+  struct Attempt {
+    StepResult result;
+    double norm;
+
+    bool finite() const { return std::isfinite(norm) && std::isfinite(result.loss_sum()); }
+  };
+
+  // An overflow of fp16's gradient is cured by a lower scale, so the step is done again rather than lost.
+  Attempt compute_gradient() {
+    for (double scale = state_.loss_scale;; scale /= 2) {
+      Attempt attempt{parts_.runner.run(parts_.training, state_.progress, scale).value(),
+                      parts_.optimizer.gradient_norm(scale)};
+      if (attempt.finite() && scale != state_.loss_scale) {
+        state_.loss_scale = scale;
+        state_.steps_at_scale = 0;
+      }
+      if (attempt.finite()) return attempt;
+      parts_.optimizer.discard_gradient();
+      if (parts_.hardware.operand_type != at::kHalf || scale <= 0x1p-8 ||
+          !std::isfinite(attempt.result.loss_sum()))
+        return attempt;
+    }
+  }
+
+  void take_step() {
+    const Clock::time_point start = Clock::now();
+    const Attempt attempt = compute_gradient();
+    const Step& step = attempt.result.step;
+    const double rate = parts_.schedule.rate(steps_, step);
+    if (attempt.finite()) {
+      parts_.optimizer.update(rate, attempt.norm, state_.loss_scale, ++state_.updates);
+      if (parts_.hardware.operand_type == at::kHalf && ++state_.steps_at_scale >= kStepsBeforeRaisingScale) {
+        state_.loss_scale = std::min(2 * state_.loss_scale, 0x1p24);
+        state_.steps_at_scale = 0;
+      }
+    }
+    state_.progress = step.after();
+    state_.limits = parts_.runner.limits();
+    report(attempt, rate, std::chrono::duration<double>(Clock::now() - start).count());
+
+    if (attempt.finite()) {
+      skips_in_a_row_ = 0;
+      good_state_ = state_;
+      return;
+    }
+    parts_.host.notice(concat("Step ", state_.progress.steps, " is skipped, and the weights are untouched: ",
+                              suspects(steps_.dataset(), attempt.result), "."));
+    if (++skips_in_a_row_ == kMostSkipsInARow || steps_.share_done(state_.progress) >= 1) {
+      if (skips_in_a_row_ < kMostSkipsInARow && state_.updates > 0) return;
+      throw Error(skips_in_a_row_, " steps in a row were not finite. The run is saved as it was at step ",
+                  good_state_.progress.steps, ". Look at the examples named above, or lower optimizer.lr.");
+    }
+  }
+
+  void report(const Attempt& attempt, double rate, double seconds) {
+    const StepResult& result = attempt.result;
+    double work = 0;
+    for (const Example& example : result.step.examples) work += steps_.dataset().seconds(example.id);
+    const double loss = result.loss_sum() / result.denominator;
+    const Device device = parts_.hardware.device;
+    const int64_t peak =
+        device == Device::kCpu ? peak_resident_bytes() : kCardOverheadBytes + take_peak_tensor_bytes(device);
+    summary_.last_step = {{"step", state_.progress.steps},
+                          {"loss", loss},
+                          {"grad_norm", attempt.norm},
+                          {"lr", rate},
+                          {"examples", result.step.examples.size()},
+                          {"work", work},
+                          {"seconds", seconds},
+                          {"micro_batches", result.micro_batches},
+                          {"peak_bytes", peak}};
+    if (!attempt.finite()) summary_.last_step["skipped"] = true;
+    parts_.writer.log_step(summary_.last_step);
+
+    // The figures on screen are averages over about the last 20 steps.
+    constexpr double kMemory = 0.95;
+    recent_work_ = kMemory * recent_work_ + work;
+    recent_seconds_ = kMemory * recent_seconds_ + seconds;
+    if (attempt.finite()) {
+      recent_loss_ = kMemory * recent_loss_ + result.loss_sum();
+      recent_denominator_ = kMemory * recent_denominator_ + result.denominator;
+    }
+    parts_.host.progress("training", steps_.share_done(state_.progress),
+                         concat("step ", state_.progress.steps, ", loss ", std::setprecision(4),
+                                recent_loss_ / recent_denominator_, ", ", std::fixed,
+                                std::setprecision(recent_work_ < 10 * recent_seconds_ ? 1 : 0),
+                                recent_work_ / recent_seconds_, "x real time, ", format_bytes(peak)));
+  }
+
+  void validate() {
+    const Json scores = evaluate(parts_.task, parts_.runner, *parts_.validation, parts_.host, [] {
+      if (StopSignal::received() != 0) throw Stopped();
+    });
+    summary_.last_validation = {{"step", state_.progress.steps}};
+    summary_.last_validation.update(scores);
+    parts_.writer.log_validation(summary_.last_validation);
+    parts_.host.notice(concat("Validation at step ", state_.progress.steps, ": ", describe_scores(scores)));
+  }
+
+  void save(const TrainingState& state) const {
+    parts_.writer.save(state, parts_.task.parameters(), parts_.optimizer);
+  }
+
+  const Trainer& parts_;
+  const Steps& steps_;
+  TrainingState& state_;
+  TrainingState good_state_;  // after the last step that changed the weights
+  int skips_in_a_row_ = 0;
+  double recent_work_ = 0, recent_seconds_ = 0, recent_loss_ = 0, recent_denominator_ = 0;
+  Trainer::Summary summary_;
+};
+
+}  // namespace
+
+Trainer::Summary Trainer::train(TrainingState& state) const { return Loop(*this, state).run(); }
+
+}  // namespace voxfit

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "voxfit/train/run_folder.h"
+#include "voxfit/train/schedule.h"
+#include "voxfit/train/step_runner.h"
+
+namespace voxfit {
+
+// The training loop, over parts that are ready.
+struct Trainer {
+  Task& task;
+  Hardware hardware;
+  const Optimizer& optimizer;
+  const Schedule& schedule;
+  StepRunner& runner;
+  const Survey& training;
+  const Survey* validation;  // may be null
+  const RunWriter& writer;
+  const Host& host;
+  int64_t save_every, valid_every;
+
+  struct Summary {
+    int stopped_by = 0;  // a signal's number
+    Json last_step, last_validation;
+  };
+
+  // To the end of the run, or until a signal. However it ends, it first saves all finished steps.
+  Summary train(TrainingState& state) const;
+};
+
+// Where fp16's loss scale starts. Other types have a scale of 1.
+inline constexpr double kFirstLossScale = 65536;
+
+}  // namespace voxfit
