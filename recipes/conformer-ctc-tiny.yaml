@@ -1,13 +1,15 @@
-# For an hour or so of speech with a small vocabulary, on a CPU.
+# For about an hour of speech with a small vocabulary, on a CPU.
 base: conformer-ctc
 model:
-  layers: 4
-  width: 128
+  layers: 3
+  width: 96
   kernel: 15
   subsampling_channels: 32
 tokens: word
-augment: {freq_width: 15, time_masks: 2}
-batch: 16
-epochs: 40
-optimizer: {lr: 2e-3}
-schedule: {warmup: 0.1}
+features: {mel_bins: 40, normalize: scalar}
+augment: {freq_width: 6, time_masks: 2}
+batch: 8
+epochs: 90
+optimizer: {lr: 2.5e-3, weight_decay: 0.1}
+schedule: {warmup: 0.05}
+save_every: 1000

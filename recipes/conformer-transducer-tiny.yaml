@@ -1,17 +1,21 @@
-# For an hour or so of speech with a small vocabulary, on a CPU.
+# For about an hour of speech with a small vocabulary, on a CPU.
 base: conformer-transducer
 model:
-  layers: 4
-  width: 128
+  layers: 3
+  width: 96
   kernel: 15
   subsampling_channels: 32
   predictor: stateless
-  predictor_width: 128
-  joint_width: 128
-  ctc_weight: 0.3
+  predictor_width: 32
+  joint: relu
+  joint_width: 96
+  ctc_weight: 2
 tokens: word
-augment: {freq_width: 15, time_masks: 2}
-batch: 16
-epochs: 40
-optimizer: {lr: 2e-3}
-schedule: {warmup: 0.1}
+features: {mel_bins: 40, normalize: scalar}
+augment: {freq_width: 6, time_masks: 2}
+batch: 8
+epochs: 90
+optimizer: {lr: 2.5e-3, weight_decay: 0.1}
+schedule: {warmup: 0.05}
+save_every: 1000
+decode: {beam: 16, ctc_weight: 3}

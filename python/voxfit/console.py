@@ -1,6 +1,7 @@
 """Notices and progress, on standard error: bars on a terminal, and plain lines anywhere else."""
 
 import contextlib
+import os
 import sys
 import time
 from typing import NoReturn
@@ -25,7 +26,7 @@ class Console:
 
     def progress(self, stage: str, share: float, figures: str) -> None:
         """`share` is negative if it is not known, and 1 at the end of the stage."""
-        if sys.stderr.isatty():
+        if sys.stderr.isatty() and os.get_terminal_size(sys.stderr.fileno()).lines > 0:
             self._draw(stage, share, figures)
             return
         now = time.monotonic()

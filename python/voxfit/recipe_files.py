@@ -30,7 +30,8 @@ def _read(recipe: str, folder: Path, including: tuple[Path, ...]) -> dict[str, A
             f' Did you mean "{name}"?' for name in difflib.get_close_matches(recipe, names(), 1)
         )
         raise ValueError(
-            f'"{recipe}" is not a run\'s folder, a YAML file or a built-in recipe ({", ".join(names())}).{nearest}'
+            f'"{recipe}" is not a run\'s folder, a YAML file or a built-in recipe '
+            f"({', '.join(names())}).{nearest}"
         )
     if file.resolve() in including:
         raise ValueError(f"{file}: is its own base. Remove one `base` line.")
@@ -44,7 +45,7 @@ def _read(recipe: str, folder: Path, including: tuple[Path, ...]) -> dict[str, A
 
 
 def _parse(file: Path) -> dict[str, Any]:
-    """With dotted keys. Values stay as they were typed, so that `out: 010` or `on` mean what the key needs."""
+    """With dotted keys. Values stay as typed, so that `010` or `on` mean what the key needs."""
     settings: dict[str, Any] = {}
     visited = 0
 

@@ -25,10 +25,14 @@ def open_tokenizer(file: Path) -> Tokenizer:
         import tokenizers
 
         loaded = tokenizers.Tokenizer.from_file(str(file))
+        if hasattr(loaded, "compile"):  # from version 1.0
+            loaded.truncation = loaded.padding = None
+            loaded = loaded.compile()
+        else:
+            loaded.no_truncation()
+            loaded.no_padding()
     except Exception as error:  # both libraries raise bare exceptions
         raise ValueError(f"{file}: cannot be read as a tokenizer: {error}") from error
-    loaded.no_truncation()
-    loaded.no_padding()
     return Tokenizer(
         loaded.get_vocab_size(), lambda text: loaded.encode(text, add_special_tokens=False).ids, loaded.decode
     )

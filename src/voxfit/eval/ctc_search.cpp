@@ -58,4 +58,28 @@ std::vector<int32_t> ctc_search(std::span<const Choice> choices, int count, int 
   return kept.front().prefix.labels();
 }
 
+// The forward recursion over blanks (even positions) and labels (odd ones). Positions far behind the best are
+// dropped from either end, so a long recording takes linear time.
+double ctc_score(std::span<const Choice> choices, int count, const std::vector<int32_t>& labels) {
+  constexpr double kMargin = 100;
+  const int64_t positions = 2 * std::ssize(labels) + 1;
+  std::vector<double> alpha(positions, kImpossible);
+  alpha[0] = 0;
+  for (int64_t low = 0, high = 0; !choices.empty(); choices = choices.subspan(1 + count)) {
+    const auto frame = choices.first(1 + count);
+    high = std::min(high + 2, positions - 1);
+    for (int64_t s = high; s >= low; --s) {
+      const int32_t label = s % 2 == 0 ? kernels::kBlank : labels[s / 2];
+      if (s > 0) alpha[s] = log_add(alpha[s], alpha[s - 1]);
+      if (s % 2 == 1 && s >= 3 && label != labels[s / 2 - 1]) alpha[s] = log_add(alpha[s], alpha[s - 2]);
+      const auto listed = std::ranges::find(frame, label, &Choice::label);
+      alpha[s] += listed != frame.end() ? listed->score : frame.back().score;
+    }
+    const double floor = *std::max_element(alpha.begin() + low, alpha.begin() + high + 1) - kMargin;
+    while (alpha[low] < floor) alpha[low++] = kImpossible;
+    while (alpha[high] < floor) alpha[high--] = kImpossible;
+  }
+  return positions > 1 ? log_add(alpha[positions - 1], alpha[positions - 2]) : alpha[0];
+}
+
 }  // namespace voxfit

@@ -51,7 +51,7 @@ class Greedy {
     }
   }
 
-  std::vector<int32_t> best() const { return labels_; }
+  std::vector<Candidate> candidates() const { return {{labels_}}; }
 
  private:
   int most_symbols_, symbols_ = 0;
@@ -111,7 +111,12 @@ class Beam {
     active_ = std::move(longer);
   }
 
-  std::vector<int32_t> best() const { return active_.front().prefix.labels(); }
+  std::vector<Candidate> candidates() const {
+    std::vector<Candidate> all;
+    for (const Hypothesis& hypothesis : active_)
+      all.push_back({hypothesis.prefix.labels(), hypothesis.score});
+    return all;
+  }
 
  private:
   struct Hypothesis {
@@ -136,8 +141,8 @@ class Beam {
 };
 
 template <class Utterance>
-std::vector<std::vector<int32_t>> search_together(const TransducerSearch& search, TransducerScorer& scorer,
-                                                  const std::vector<int32_t>& offsets, int count) {
+std::vector<std::vector<Candidate>> search_together(const TransducerSearch& search, TransducerScorer& scorer,
+                                                    const std::vector<int32_t>& offsets, int count) {
   std::vector<Utterance> utterances;
   Extensions extensions;
   for (size_t index = 0; index + 1 < offsets.size(); ++index) {
@@ -160,18 +165,18 @@ std::vector<std::vector<int32_t>> search_together(const TransducerSearch& search
                              count, extensions);
     }
   }
-  std::vector<std::vector<int32_t>> labels(utterances.size());
-  std::ranges::transform(utterances, labels.begin(), &Utterance::best);
-  return labels;
+  std::vector<std::vector<Candidate>> candidates(utterances.size());
+  std::ranges::transform(utterances, candidates.begin(), &Utterance::candidates);
+  return candidates;
 }
 
 }  // namespace
 
 int TransducerSearch::pairs() const { return beam == 1 ? kGreedyWindow : beam; }
 
-std::vector<std::vector<int32_t>> TransducerSearch::run(TransducerScorer& scorer,
-                                                        const std::vector<int32_t>& offsets,
-                                                        int count) const {
+std::vector<std::vector<Candidate>> TransducerSearch::run(TransducerScorer& scorer,
+                                                          const std::vector<int32_t>& offsets,
+                                                          int count) const {
   return beam == 1 ? search_together<Greedy>(*this, scorer, offsets, count)
                    : search_together<Beam>(*this, scorer, offsets, count);
 }

@@ -24,6 +24,11 @@ class TransducerScorer {
                                              const std::vector<int32_t>& slots, int count) = 0;
 };
 
+struct Candidate {
+  std::vector<int32_t> labels;
+  double score = 0;  // the log-probability of the paths that the search kept
+};
+
 struct TransducerSearch {
   int beam = 1;           // 1 is greedy
   int most_symbols = 10;  // in one frame
@@ -32,9 +37,11 @@ struct TransducerSearch {
   int slots() const { return beam == 1 ? 1 : 3 * beam; }
   int pairs() const;
 
-  // `offsets` [utterances + 1] divides the frames' rows. The model has more than `count` classes.
-  std::vector<std::vector<int32_t>> run(TransducerScorer& scorer, const std::vector<int32_t>& offsets,
-                                        int count) const;
+  // Each utterance's candidates, best first. `offsets` [utterances + 1] divides the frames' rows. The model
+  // has
+  // more than `count` classes.
+  std::vector<std::vector<Candidate>> run(TransducerScorer& scorer, const std::vector<int32_t>& offsets,
+                                          int count) const;
 };
 
 }  // namespace voxfit

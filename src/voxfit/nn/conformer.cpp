@@ -126,12 +126,12 @@ class Conformer final : public Encoder {
   Conformer(Settings& settings, Parameters& parameters, int64_t bins) : sizes_(settings) {
     int64_t channels = 1;
     for (int64_t factor = 1; factor < sizes_.subsampling; factor *= 2) {
-      halvings_.push_back(
-          parameters.linear(concat("encoder.subsampling.", halvings_.size()), 9 * channels, sizes_.channels));
+      halvings_.push_back(parameters.rectified(concat("encoder.subsampling.", halvings_.size()), 9 * channels,
+                                               sizes_.channels));
       channels = sizes_.channels;
       bins = halved(bins);
     }
-    projection_ = parameters.linear("encoder.projection", bins * channels, sizes_.width);
+    projection_ = parameters.rectified("encoder.projection", bins * channels, sizes_.width);
     for (int64_t layer = 0; layer < sizes_.layers; ++layer)
       layers_.emplace_back(parameters, concat("encoder.layers.", layer), sizes_);
   }

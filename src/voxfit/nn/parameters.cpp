@@ -24,6 +24,18 @@ Affine Parameters::affine(const std::string& name, std::vector<int64_t> weight_s
   return {add(name + ".weight", std::move(weight_shape), initial), add(name + ".bias", {outputs}, initial)};
 }
 
+Affine Parameters::rectified(const std::string& name, int64_t in, int64_t out) {
+  return {add(name + ".weight", {out, in}, {.spread = std::sqrt(6 / static_cast<float>(in))}),
+          add(name + ".bias", {out}, {})};
+}
+
+Affine Parameters::classifier_with_blank(const std::string& name, int64_t in, int64_t classes) {
+  constexpr float kBlanksPerLabel = 7;
+  const Affine layer = linear(name, in, classes);
+  parameters_.back().initial.first_offset = std::log(kBlanksPerLabel * static_cast<float>(classes));
+  return layer;
+}
+
 Affine Parameters::norm(const std::string& name, int64_t width) {
   return {add(name + ".weight", {width}, {.centre = 1}), add(name + ".bias", {width}, {})};
 }

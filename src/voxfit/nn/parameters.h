@@ -20,6 +20,11 @@ class Parameters {
   Affine depthwise(const std::string& name, int64_t taps, int64_t width) {
     return affine(name, {taps, width}, width, taps);
   }
+  // Keeps the variance of a signal through ReLU (He et al., 2015).
+  Affine rectified(const std::string& name, int64_t in, int64_t out);
+  // Starts by giving the blank most of the probability. Otherwise the first steps teach every layer to say
+  // "blank" whatever it hears, and training sits on a long plateau.
+  Affine classifier_with_blank(const std::string& name, int64_t in, int64_t classes);
   Affine norm(const std::string& name, int64_t width);
   const Parameter* embedding(const std::string& name, int64_t entries, int64_t width);
   LstmLayer lstm(const std::string& name, int64_t in, int64_t width, int64_t directions);

@@ -26,7 +26,8 @@ void fill_zero(Device device, const Tensor& tensor) {
 
 void fill_uniform(Device device, const Tensor& tensor, Initial initial, Key key) {
   launch(device, ceil_div(tensor.numel(), kFlatRow), kFlatRow,
-         kernels::FillUniform{pointer(tensor), tensor.numel(), initial.centre, initial.spread, key});
+         kernels::FillUniform{pointer(tensor), tensor.numel(), initial.centre, initial.spread,
+                              initial.first_offset, key});
 }
 
 void transfer(Device device, const Matrix& from, const Matrix& to, const TransferOptions& options) {

@@ -11,6 +11,7 @@ namespace voxfit {
 struct Initial {
   float centre = 0;
   float spread = 0;
+  float first_offset = 0;  // added to the first value alone
 };
 
 // Its tensors are views of flat buffers, which nn/parameters.h owns.

@@ -31,6 +31,12 @@ Labels most_probable(const std::map<Labels, double>& probabilities) {
   return std::ranges::max_element(probabilities, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
+std::vector<Labels> best_of(const std::vector<std::vector<Candidate>>& beams) {
+  std::vector<Labels> best(beams.size());
+  std::ranges::transform(beams, best.begin(), [](const auto& beam) { return beam.front().labels; });
+  return best;
+}
+
 // Scores depend on the frame and on all labels so far.
 class FakeTransducer final : public TransducerScorer {
  public:
@@ -65,7 +71,7 @@ TEST(TransducerSearch, GreedyEmitsSeveralLabelsInAFrameAndStopsAtTheLimit) {
     return std::vector<Choice>{{0, -1}, {static_cast<int32_t>(1 + labels.size() % 2), emits ? 0.0F : -2.0F}};
   };
   FakeTransducer model(scores, 2);
-  EXPECT_THAT((TransducerSearch{1, 5}.run(model, {0, 20, 23}, 1)),
+  EXPECT_THAT(best_of(TransducerSearch{1, 5}.run(model, {0, 20, 23}, 1)),
               ElementsAre(Labels{1, 2, 1, 2}, Labels{1, 2, 1, 2, 1}));
 }
 
@@ -98,7 +104,7 @@ TEST(TransducerSearch, AWideBeamFindsTheMostProbableLabelsOverAllPaths) {
       return most_probable(probabilities);
     };
     FakeTransducer model(scores, 2 * search.slots());
-    EXPECT_THAT(search.run(model, {0, 3, 5}, 2), ElementsAre(exhaustive(0, 3), exhaustive(3, 5)))
+    EXPECT_THAT(best_of(search.run(model, {0, 3, 5}, 2)), ElementsAre(exhaustive(0, 3), exhaustive(3, 5)))
         << "trial " << trial;
   }
 }
@@ -110,7 +116,7 @@ TEST(CtcSearch, GreedyJoinsRepeatsUnlessABlankPartsThem) {
   EXPECT_THAT(ctc_search(choices, 1, 1), ElementsAre(1, 1, 2));
 }
 
-TEST(CtcSearch, AWideBeamFindsTheMostProbableLabelsOverAllPaths) {
+TEST(CtcSearch, ScoresAndAWideBeamAgreeWithASumOverAllPaths) {
   constexpr int kFrames = 5;
   for (uint64_t trial = 0; trial < 30; ++trial) {
     std::vector<Choice> choices;
@@ -129,6 +135,8 @@ TEST(CtcSearch, AWideBeamFindsTheMostProbableLabelsOverAllPaths) {
       probabilities[labels] += std::exp(score);
     }
     EXPECT_EQ(ctc_search(choices, 2, 64), most_probable(probabilities)) << "trial " << trial;
+    for (const auto& [labels, probability] : probabilities)
+      EXPECT_NEAR(ctc_score(choices, 2, labels), std::log(probability), 1e-5);
   }
 }
 

@@ -29,6 +29,7 @@ class Recognizer final : public Task {
     if (!transducer) return;
     head_.emplace(settings, beam_);
     ctc_weight_ = static_cast<float>(settings.number("model.ctc_weight", 0, 0, 100));
+    rescoring_weight_ = settings.number("decode.ctc_weight", 1, 0, 100);
   }
 
   void learn_vocabulary(const DataSource& training) override {
@@ -66,8 +67,7 @@ class Recognizer final : public Task {
     const Sequences encoded = encode(pass, batch);
     Outcome outcome;
     if (with_losses) outcome.losses = download<float>(losses_of(pass, encoded, batch).value);
-    for (const std::vector<int32_t>& classes :
-         head_ ? head_->decode(pass, encoded, used_classes_) : decode_ctc(pass, encoded)) {
+    for (const std::vector<int32_t>& classes : decode(pass, encoded)) {
       outcome.outputs.push_back(data_.text_of(shifted(classes, -1)));
     }
     return outcome;
@@ -84,7 +84,8 @@ class Recognizer final : public Task {
     }
     const int64_t classes = std::max(stated_classes_, used_classes_);
     if (head_) head_->declare(parameters_, encoder_->width(), classes);
-    if (!head_ || ctc_weight_ > 0) ctc_output_ = parameters_.linear("ctc.output", encoder_->width(), classes);
+    if (!head_ || ctc_weight_ > 0)
+      ctc_output_ = parameters_.classifier_with_blank("ctc.output", encoder_->width(), classes);
   }
 
   Sequences encode(Pass& pass, const MicroBatch& batch) const {
@@ -102,15 +103,30 @@ class Recognizer final : public Task {
     return add_weighted(pass, losses, ctc_loss(pass, encoded.rows, alignments, ctc_output_), ctc_weight_);
   }
 
-  std::vector<std::vector<int32_t>> decode_ctc(const Pass& pass, const Sequences& encoded) const {
-    const auto count = static_cast<int>(std::min<int64_t>(beam_, used_classes_ - 1));
-    const std::vector<Choice> choices =
-        best_classes(pass, encoded.rows.value, ctc_output_, used_classes_, count);
+  // A transducer with a CTC head ranks its beam by both. A transducer can emit the same label twice only if
+  // its encoder marks the second as a repeat, which little data does not teach; CTC has only to put a blank
+  // between.
+  std::vector<std::vector<int32_t>> decode(Pass& pass, const Sequences& encoded) const {
+    constexpr int kListedForRescoring = 16;
+    const bool uses_ctc = !head_ || (ctc_weight_ > 0 && rescoring_weight_ > 0 && beam_ > 1);
+    const auto count =
+        static_cast<int>(std::min<int64_t>(head_ ? kListedForRescoring : beam_, used_classes_ - 1));
+    const auto choices = uses_ctc ? best_classes(pass, encoded.rows.value, ctc_output_, used_classes_, count)
+                                  : std::vector<Choice>();
+    auto beams = head_ ? head_->decode(pass, encoded, used_classes_) : std::vector<std::vector<Candidate>>();
+
     std::vector<std::vector<int32_t>> classes;
     for (int64_t utterance = 0; !DryRun::active() && utterance < encoded.packing.sequences(); ++utterance) {
-      const auto own = std::span(choices).subspan(encoded.packing.offset(utterance) * (1 + count),
-                                                  encoded.packing.length(utterance) * (1 + count));
-      classes.push_back(ctc_search(own, count, beam_));
+      const auto own = [&] {
+        return std::span(choices).subspan(encoded.packing.offset(utterance) * (1 + count),
+                                          encoded.packing.length(utterance) * (1 + count));
+      };
+      if (head_ && uses_ctc) {
+        for (Candidate& candidate : beams[utterance])
+          candidate.score += rescoring_weight_ * ctc_score(own(), count, candidate.labels);
+      }
+      classes.push_back(head_ ? std::ranges::max(beams[utterance], {}, &Candidate::score).labels
+                              : ctc_search(own(), count, beam_));
     }
     return classes;
   }
@@ -123,6 +139,7 @@ class Recognizer final : public Task {
   int beam_;
   std::optional<TransducerHead> head_;
   float ctc_weight_ = 0;
+  double rescoring_weight_ = 0;
   Affine ctc_output_;
 };
 

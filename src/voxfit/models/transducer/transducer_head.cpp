@@ -63,7 +63,7 @@ void TransducerHead::declare(Parameters& parameters, int64_t encoder_width, int6
     output_.weight = parameters.add("joint.output.weight", {classes, 2 * width_},
                                     {.spread = 1 / std::sqrt(static_cast<float>(2 * width_))});
   } else {
-    output_ = parameters.linear("joint.output", width_, classes);
+    output_ = parameters.classifier_with_blank("joint.output", width_, classes);
   }
 }
 
@@ -76,8 +76,8 @@ Var TransducerHead::losses(Pass& pass, const Var& encoded, const Alignments& ali
                   : transducer_loss(pass, frames, states, alignments, output_, activation_);
 }
 
-std::vector<std::vector<int32_t>> TransducerHead::decode(Pass& pass, const Sequences& encoded,
-                                                         int64_t classes) const {
+std::vector<std::vector<Candidate>> TransducerHead::decode(Pass& pass, const Sequences& encoded,
+                                                           int64_t classes) const {
   const int64_t utterances = encoded.packing.sequences();
   const auto count = static_cast<int>(std::min<int64_t>(search_.beam, classes - 1));
   DeviceScorer scorer(*this, pass, encoded.rows, utterances * search_.slots(), classes);

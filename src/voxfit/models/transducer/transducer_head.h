@@ -14,8 +14,8 @@ class TransducerHead {
 
   Var losses(Pass& pass, const Var& encoded, const Alignments& alignments) const;
 
-  // Each utterance's classes, from among the first `classes` of the model's.
-  std::vector<std::vector<int32_t>> decode(Pass& pass, const Sequences& encoded, int64_t classes) const;
+  // Each utterance's candidates, made of the first `classes` of the model's.
+  std::vector<std::vector<Candidate>> decode(Pass& pass, const Sequences& encoded, int64_t classes) const;
 
  private:
   class DeviceScorer;

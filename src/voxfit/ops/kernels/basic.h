@@ -15,7 +15,7 @@ struct FillUniform {
   static constexpr Team kTeam = Team::kColumns;
   float* values;
   int64_t count;
-  float centre, spread;
+  float centre, spread, first_offset;
   Key key;
 
   template <class Lanes>
@@ -25,6 +25,7 @@ struct FillUniform {
       values[row * kFlatRow + c] =
           centre + spread * (static_cast<float>(static_cast<int32_t>(row_key.word(c))) * 0x1p-31F);
     });
+    if (row == 0) lanes.once([&] { values[0] += first_offset; });
   }
 };
 

@@ -1,0 +1,13 @@
+"""Runs the benchmarks. Nothing else should be running."""
+
+import argparse
+
+import joint_loss
+import training
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    device = parser.parse_args().device
+    joint_loss.compare(device)
+    training.report(device)

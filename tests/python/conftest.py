@@ -1,0 +1,32 @@
+import os
+
+import pytest
+from support import SMALL, voxfit, whistled_corpus
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["VOXFIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("corpus")
+    return {
+        "data.train": whistled_corpus(folder, "train", 96, seed=1),
+        "data.valid": whistled_corpus(folder, "valid", 16, seed=2),
+    }
+
+
+@pytest.fixture
+def quick(corpus, tmp_path):
+    """Settings for a few steps of a small model."""
+    return {**SMALL, "data.train": corpus["data.train"], "out": tmp_path / "run", "batch": 8, "steps": 6}
+
+
+@pytest.fixture(scope="session")
+def half_trained(corpus, tmp_path_factory):
+    """A run that gets some words right and some wrong."""
+    run = tmp_path_factory.mktemp("half-trained")
+    voxfit("train", "conformer-transducer-tiny", {**SMALL, **corpus, "out": run, "batch": 8, "steps": 80})
+    return run
