@@ -10,7 +10,9 @@ WITH_TESTS ?= OFF
 ifdef OFFLINE
 export OFFLINE
 export CMAKE_PREFIX_PATH := $(CURDIR)/build/offline/usr
-export LD_LIBRARY_PATH := $(CURDIR)/build/offline/usr/lib/$(shell uname -m)-linux-gnu:$(LD_LIBRARY_PATH)
+OFFLINE_LIBRARIES := $(CURDIR)/build/offline/usr/lib/$(shell uname -m)-linux-gnu
+# So that the command finds them outside make too, and they each other.
+export LDFLAGS := -Wl,--disable-new-dtags,-rpath,$(OFFLINE_LIBRARIES)
 export PIP_NO_INDEX := 1
 endif
 

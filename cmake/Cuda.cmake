@@ -5,7 +5,16 @@ if(VOXFIT_CUDA)
   find_program(VOXFIT_NVCC nvcc HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES bin)
 endif()
 
-if(VOXFIT_CUDA AND VOXFIT_NVCC)
+# One that is too old, or refuses the C++ compiler, must not stop a build for the CPU.
+if(VOXFIT_CUDA AND VOXFIT_NVCC AND NOT CMAKE_CUDA_COMPILER)
+  execute_process(COMMAND ${VOXFIT_NVCC} -std=c++20 -x cu -c /dev/null -o ${CMAKE_BINARY_DIR}/empty.o
+                  RESULT_VARIABLE nvcc_failed ERROR_VARIABLE reason)
+  if(nvcc_failed)
+    message(WARNING "${VOXFIT_NVCC} cannot compile C++20, for which CUDA 12 or newer is needed:\n${reason}")
+  endif()
+endif()
+
+if(VOXFIT_CUDA AND VOXFIT_NVCC AND NOT nvcc_failed)
   if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
     set(CMAKE_CUDA_COMPILER ${VOXFIT_NVCC})
   endif()

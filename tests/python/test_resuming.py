@@ -9,8 +9,8 @@ from support import DEVICE, arguments, column, metrics, noise_corpus, voxfit
 TINY = "conformer-transducer-tiny"
 
 
-def start(settings, until_step):
-    process = subprocess.Popen(arguments("train", TINY, settings), stderr=subprocess.DEVNULL)
+def start(settings, until_step, recipe=TINY):
+    process = subprocess.Popen(arguments("train", recipe, settings), stderr=subprocess.DEVNULL)
     log = settings["out"] / "metrics.jsonl"
     while not log.exists() or log.read_text().count("\n") < until_step:
         assert process.poll() is None
@@ -31,6 +31,8 @@ def test_a_stopped_run_goes_on_as_if_unbroken(stop, status, quick, tmp_path):
     voxfit("train", TINY, {**settings, "out": tmp_path / "unbroken"})
     process = start(settings, until_step=10)
     process.send_signal(stop)
+    time.sleep(0.001)
+    process.send_signal(stop)  # as `timeout` does
     assert process.wait() == status
     saved = json.loads(newest(quick["out"], "state.json").read_text())["step"]
     assert saved == len(metrics(quick["out"])) if stop != signal.SIGKILL else saved % 7 == 0
@@ -80,6 +82,26 @@ def test_changed_data_or_a_changed_model_is_refused_and_nothing_is_touched(quick
 def test_a_run_as_the_recipe_lends_its_weights(half_trained, tmp_path):
     voxfit("train", half_trained, {"out": tmp_path, "steps": 1})
     assert column(tmp_path, "loss")[0] < column(half_trained, "loss")[0] / 2
+
+
+def test_lent_weights_survive_a_kill_before_the_first_save(half_trained, tmp_path):
+    process = start(
+        {"out": tmp_path, "steps": 100_000, "save_every": 100_000}, until_step=1, recipe=half_trained
+    )
+    process.kill()
+    process.wait()
+    first = column(tmp_path, "loss")[0]
+    voxfit("train", tmp_path, {"steps": 1})
+    assert column(tmp_path, "loss") == pytest.approx([first], rel=1e-3)
+
+
+def test_a_run_killed_before_its_first_save_can_start_again_with_other_tokens(quick):
+    process = start({**quick, "steps": 100_000, "save_every": 100_000}, until_step=1)
+    process.kill()
+    process.wait()
+    voxfit("train", TINY, {**quick, "tokens": "bpe:30"})
+    assert [file.name for file in quick["out"].glob("tokens*")] == ["tokens.model"]
+    assert column(quick["out"], "step") == [1, 2, 3, 4, 5, 6]
 
 
 def test_two_runs_cannot_share_a_folder(quick):

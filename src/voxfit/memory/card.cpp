@@ -47,19 +47,22 @@ std::pair<int64_t, int64_t> free_and_total_bytes() {
   return {free, total};
 }
 
-// The allocator resets all of its peaks together, so each is folded into one of these first.
-struct Peaks {
-  int64_t reserved = 0;
-  int64_t tensors = 0;
-};
+int64_t claimed_bytes = 0;
+int64_t retries_when_claimed = 0;
 
-Peaks& collect_peaks() {
-  static Peaks peaks;
+// The allocator keeps what is freed, so a tensor that lives for a moment takes the memory for good.
+void fill_cache() {
+  constexpr size_t kSmallPool = 1;
+  constexpr size_t kLargePool = 2;
   const auto stats = pool::getDeviceStats(kDevice);
-  peaks = {std::max(peaks.reserved, stats.reserved_bytes[0].peak),
-           std::max(peaks.tensors, stats.allocated_bytes[0].peak)};
+  retries_when_claimed =
+      stats.num_alloc_retries + 1;  // if the allocation fails, it is not tried at every step
+  // Tensors under 1 MiB have a pool of their own, which must be able to grow.
+  const int64_t unused = claimed_bytes - stats.reserved_bytes[kSmallPool].current -
+                         stats.allocated_bytes[kLargePool].current - 96 * kMiB;
+  if (unused > 0) allocator()->allocate(unused);
+  retries_when_claimed = pool::getDeviceStats(kDevice).num_alloc_retries;
   pool::resetPeakStats(kDevice);
-  return peaks;
 }
 
 }  // namespace
@@ -80,8 +83,12 @@ void* stream() { return c10::cuda::getCurrentCUDAStream(kDevice).stream(); }
 int64_t total_bytes() { return free_and_total_bytes().second; }
 int64_t free_bytes() { return free_and_total_bytes().first; }
 int64_t reserved_bytes() { return pool::getDeviceStats(kDevice).reserved_bytes[0].current; }
-int64_t take_peak_reserved_bytes() { return std::exchange(collect_peaks().reserved, 0); }
-int64_t take_peak_tensor_bytes() { return std::exchange(collect_peaks().tensors, 0); }
+
+int64_t take_peak_tensor_bytes() {
+  const int64_t peak = pool::getDeviceStats(kDevice).allocated_bytes[0].peak;
+  pool::resetPeakStats(kDevice);
+  return peak;
+}
 
 c10::Allocator* allocator() { return pool::get(); }
 
@@ -89,13 +96,18 @@ void claim(int64_t bytes) {
   release_claim();
   pool::setMemoryFraction(std::min(1.0, static_cast<double>(bytes) / static_cast<double>(total_bytes())),
                           kDevice);
-  // Tensors under 1 MiB have a pool of their own, which must be able to grow without undoing the claim.
-  const int64_t unclaimed = bytes - reserved_bytes() - 64 * kMiB;
-  if (unclaimed > 0) allocator()->allocate(unclaimed);
-  take_peak_tensor_bytes();
+  claimed_bytes = bytes;
+  fill_cache();
+}
+
+void renew_claim() try {
+  if (claimed_bytes > 0 && pool::getDeviceStats(kDevice).num_alloc_retries != retries_when_claimed)
+    fill_cache();
+} catch (const c10::OutOfMemoryError&) {  // NOLINT(bugprone-empty-catch): what is left may still be enough
 }
 
 void release_claim() {
+  claimed_bytes = 0;
   pool::emptyCache();
   pool::setMemoryFraction(1.0, kDevice);
 }

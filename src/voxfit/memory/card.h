@@ -26,8 +26,7 @@ void* stream();
 
 int64_t total_bytes();
 int64_t free_bytes();
-int64_t reserved_bytes();  // held by the allocator, in use or not
-int64_t take_peak_reserved_bytes();
+int64_t reserved_bytes();          // held by the allocator, in use or not
 int64_t take_peak_tensor_bytes();  // the most in use since the last call
 
 c10::Allocator* allocator();
@@ -35,6 +34,9 @@ c10::Allocator* allocator();
 // Caps the allocator at `bytes`, and takes them from the card now so that no other process can.
 void claim(int64_t bytes);
 void release_claim();
+
+// At its cap, the allocator gives back all free pages in order to move them. This takes them again.
+void renew_claim();
 
 // Page-locks host memory, which kernels can then address and copies need not stage.
 void pin(void* block, int64_t bytes);

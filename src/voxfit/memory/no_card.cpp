@@ -19,10 +19,10 @@ void* stream() { refuse(); }
 int64_t total_bytes() { refuse(); }
 int64_t free_bytes() { refuse(); }
 int64_t reserved_bytes() { refuse(); }
-int64_t take_peak_reserved_bytes() { refuse(); }
 int64_t take_peak_tensor_bytes() { refuse(); }
 c10::Allocator* allocator() { refuse(); }
 void claim(int64_t /*bytes*/) { refuse(); }
+void renew_claim() { refuse(); }
 void release_claim() { refuse(); }
 void pin(void* /*block*/, int64_t /*bytes*/) { refuse(); }
 void unpin(void* /*block*/) { refuse(); }

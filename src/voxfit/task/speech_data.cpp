@@ -15,6 +15,13 @@ namespace {
 
 constexpr std::string_view kStoredVocabulary = "tokens";
 
+std::optional<Path> stored_vocabulary(const Path& run_folder) {
+  for (const auto& entry : std::filesystem::directory_iterator(run_folder)) {
+    if (entry.path().stem() == kStoredVocabulary) return entry.path();
+  }
+  return {};
+}
+
 // What the three sources of speech share.
 class SpeechDataset : public Dataset {
  public:
@@ -208,15 +215,15 @@ void SpeechData::learn_vocabulary(const DataSource& training) {
 }
 
 void SpeechData::load_vocabulary(const Path& run_folder) {
-  for (const auto& entry : std::filesystem::directory_iterator(run_folder)) {
-    if (entry.path().stem() == kStoredVocabulary) return open_vocabulary(entry.path());
-  }
+  if (const std::optional<Path> file = stored_vocabulary(run_folder)) return open_vocabulary(*file);
   throw InputError(run_folder.string(), ": has no file named ", kStoredVocabulary,
                    ".*, which holds the run's vocabulary. Restore it.");
 }
 
 void SpeechData::save_vocabulary(const Path& run_folder) const {
   const std::string content = read_file(vocabulary_file_);
+  // From an attempt that ended before its first checkpoint.
+  while (const std::optional<Path> stale = stored_vocabulary(run_folder)) std::filesystem::remove(*stale);
   write_file((run_folder / kStoredVocabulary).replace_extension(vocabulary_file_.extension()), content);
 }
 

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "voxfit/memory/card.h"
 #include "voxfit/ops/buffers.h"
 
 namespace voxfit {
@@ -27,6 +28,7 @@ StepRunner::StepRunner(const Task& task, Hardware hardware, const Plan& plan, in
 }
 
 std::optional<StepResult> StepRunner::run(const Survey& survey, Progress progress, double loss_scale) {
+  if (hardware_.device == Device::kCuda) card::renew_claim();
   constexpr int kTriesAtTheFloor = 3;
   for (int tries_left = kTriesAtTheFloor;;) {
     try {

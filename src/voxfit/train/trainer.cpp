@@ -45,7 +45,7 @@ class Loop {
         take_step();
         const bool last = steps_.share_done(state_.progress) >= 1;
         if (parts_.validation != nullptr && (last || state_.progress.steps % parts_.valid_every == 0))
-          validate();
+          validate(last);
         if (state_.progress.steps % parts_.save_every == 0 && skips_in_a_row_ == 0) save(state_);
       }
     } catch (const Stopped&) {  // NOLINT(bugprone-empty-catch): the save below is the response
@@ -97,17 +97,17 @@ class Loop {
     }
     state_.progress = step.after();
     state_.limits = parts_.runner.limits();
+    if (attempt.finite()) good_state_ = state_;
     report(attempt, rate, std::chrono::duration<double>(Clock::now() - start).count());
 
     if (attempt.finite()) {
       skips_in_a_row_ = 0;
-      good_state_ = state_;
       return;
     }
     parts_.host.notice(concat("Step ", state_.progress.steps, " is skipped, and the weights are untouched: ",
                               suspects(steps_.dataset(), attempt.result), "."));
-    if (++skips_in_a_row_ == kMostSkipsInARow || steps_.share_done(state_.progress) >= 1) {
-      if (skips_in_a_row_ < kMostSkipsInARow && state_.updates > 0) return;
+    const bool learned_nothing = state_.updates == 0 && steps_.share_done(state_.progress) >= 1;
+    if (++skips_in_a_row_ == kMostSkipsInARow || learned_nothing) {
       throw Error(skips_in_a_row_, " steps in a row were not finite. The run is saved as it was at step ",
                   good_state_.progress.steps, ". Look at the examples named above, or lower optimizer.lr.");
     }
@@ -148,9 +148,10 @@ class Loop {
                                 recent_work_ / recent_seconds_, "x real time, ", format_bytes(peak)));
   }
 
-  void validate() {
-    const Json scores = evaluate(parts_.task, parts_.runner, *parts_.validation, parts_.host, [] {
-      if (StopSignal::received() != 0) throw Stopped();
+  // A resume would not return to the last validation, so a signal does not cut it short.
+  void validate(bool last) {
+    const Json scores = evaluate(parts_.task, parts_.runner, *parts_.validation, parts_.host, [last] {
+      if (!last && StopSignal::received() != 0) throw Stopped();
     });
     summary_.last_validation = {{"step", state_.progress.steps}};
     summary_.last_validation.update(scores);

@@ -1,5 +1,5 @@
-// Attention over packed sequences by PyTorch's FlashAttention or, in fp32 and before Ampere, its
-// memory-efficient kernel. They allocate for themselves, so a dry run allocates what they would.
+// Attention by PyTorch's FlashAttention or, in fp32 and before Ampere, its memory-efficient kernel. They
+// allocate for themselves, so a dry run allocates what they would.
 
 #include <ATen/Context.h>
 #include <ATen/ops/_efficient_attention_backward.h>
@@ -24,7 +24,6 @@ class LibraryAttention {
         packing_(inputs.packing),
         dropout_(inputs.dropout),
         type_(inputs.projected.scalar_type()),
-        rows_(packing_.rows()),
         heads_(inputs.heads),
         head_width_(inputs.projected.size(1) / (3 * heads_)),
         padded_width_(round_up(head_width_, 8)),
@@ -34,100 +33,122 @@ class LibraryAttention {
         projected_(resized_heads(inputs.projected, head_width_, padded_width_)) {}
 
   Tensor forward() {
-    if (DryRun::active()) {
-      out_ = pass_.empty({rows_, heads_ * padded_width_}, type_);
-      log_sums_ = pass_.empty({heads_ * (flash_ ? rows_ : padded_rows(32))});
-      seed_ = pass_.empty({1});
-      offset_ = pass_.empty({1});
-      const Tensor accumulator = pass_.empty({!flash_ && padded_width_ > 128 ? out_.numel() : 0});
-    } else {
-      run_forward();
+    if (!flash_) out_ = pass_.empty({packing_.rows(), width()}, type_);
+    for (int64_t index = 0; index < (flash_ ? 1 : packing_.sequences()); ++index) {
+      Call call{packing_.offset(index), flash_ ? packing_.rows() : packing_.length(index)};
+      const Tensor out = (DryRun::active() ? declare_forward(call) : run_forward(call, packing_.key(index)))
+                             .view({call.rows, width()});
+      if (flash_) {
+        out_ = out;
+      } else {
+        transfer(pass_.device, out, Matrix(out_).row_range(call.first, call.rows));
+      }
+      calls_.push_back(std::move(call));
     }
     return resized_heads(out_, padded_width_, head_width_);
   }
 
   Tensor operator()(const Tensor& out_gradient) const {
     const Tensor incoming = resized_heads(out_gradient, head_width_, padded_width_);
-    const std::array<Tensor, 3> parts = DryRun::active() ? declare_backward() : run_backward(incoming);
     const Tensor gradient = pass_.empty(projected_.sizes(), type_);
-    const int64_t width = heads_ * padded_width_;
-    for (int64_t part = 0; part < 3; ++part) {
-      transfer(pass_.device, Matrix(parts[part]).shaped(rows_, width),
-               Matrix(gradient).column_range(part * width, width));
+    for (const Call& call : calls_) {
+      const std::array<Tensor, 3> parts =
+          DryRun::active() ? declare_backward(call) : run_backward(call, incoming);
+      for (int64_t part = 0; part < 3; ++part) {
+        const Tensor dense = parts[part].contiguous();
+        transfer(pass_.device, Matrix(dense).shaped(call.rows, width()),
+                 Matrix(gradient).row_range(call.first, call.rows).column_range(part * width(), width()));
+      }
     }
     return resized_heads(gradient, padded_width_, head_width_);
   }
 
  private:
+  // FlashAttention takes all sequences in one call. The other kernel takes one a call: given several, it
+  // draws different dropout masks in its two passes.
+  struct Call {
+    int64_t first, rows;
+    Tensor log_sums, seed, offset;
+  };
+
+  int64_t width() const { return heads_ * padded_width_; }
+  double scale() const { return 1 / std::sqrt(static_cast<double>(head_width_)); }
+
   // The kernels need heads whose width is a multiple of 8.
   Tensor resized_heads(const Tensor& tensor, int64_t from, int64_t to) const {
     if (from == to) return tensor;
     const int64_t heads = tensor.numel() / from;
-    Tensor resized = pass_.zeros({rows_, heads / rows_ * to}, type_);
+    Tensor resized = pass_.zeros({packing_.rows(), heads / packing_.rows() * to}, type_);
     transfer(pass_.device, Matrix(tensor).shaped(heads, from).column_range(0, head_width_),
              Matrix(resized).shaped(heads, to).column_range(0, head_width_));
     return resized;
   }
 
-  int64_t padded_rows(int64_t step) const {
-    return packing_.sequences() * round_up(packing_.longest(), step);
-  }
-  double scale() const { return 1 / std::sqrt(static_cast<double>(head_width_)); }
-
   // [rows, heads, width], under a batch of one for the memory-efficient kernel.
-  Tensor by_head(const Tensor& tensor, int64_t part = 0) const {
-    const Tensor heads = tensor.view({rows_, -1, heads_, padded_width_}).select(1, part);
+  Tensor by_head(const Tensor& tensor, const Call& call, int64_t part = 0) const {
+    const Tensor heads = tensor.view({packing_.rows(), -1, heads_, padded_width_})
+                             .select(1, part)
+                             .narrow(0, call.first, call.rows);
     return flash_ ? heads : heads.unsqueeze(0);
   }
 
-  void run_forward() {
+  Tensor run_forward(Call& call, Key key) const {
     if (dropout_.rate > 0) {  // so that a recomputed block draws the same mask
       at::Generator generator = at::globalContext().defaultGenerator(projected_.device());
       const std::scoped_lock lock(generator.mutex());
-      generator.set_current_seed(packing_.key(0).at(dropout_.site.bits).bits);
+      generator.set_current_seed(key.at(dropout_.site.bits).bits);
     }
-    const Tensor& offsets = packing_.offsets_tensor();
-    const int64_t longest = packing_.longest();
+    const Tensor q = by_head(projected_, call);
+    const Tensor k = by_head(projected_, call, 1);
+    const Tensor v = by_head(projected_, call, 2);
+    Tensor out;
     if (flash_) {
-      std::tie(out_, log_sums_, seed_, offset_, std::ignore) = at::_flash_attention_forward(
-          by_head(projected_), by_head(projected_, 1), by_head(projected_, 2), offsets, offsets, longest,
-          longest, dropout_.rate, false, false, scale());
+      const Tensor& offsets = packing_.offsets_tensor();
+      std::tie(out, call.log_sums, call.seed, call.offset, std::ignore) =
+          at::_flash_attention_forward(q, k, v, offsets, offsets, packing_.longest(), packing_.longest(),
+                                       dropout_.rate, false, false, scale());
     } else {
-      std::tie(out_, log_sums_, seed_, offset_, std::ignore, std::ignore) = at::_efficient_attention_forward(
-          by_head(projected_), by_head(projected_, 1), by_head(projected_, 2), {}, offsets, offsets, longest,
-          longest, dropout_.rate, 0, true, scale());
+      std::tie(out, call.log_sums, call.seed, call.offset, std::ignore, std::ignore) =
+          at::_efficient_attention_forward(q, k, v, {}, {}, {}, {}, {}, dropout_.rate, 0, true, scale());
     }
-    out_ = out_.view({rows_, -1});
+    return out.contiguous();
   }
 
-  std::array<Tensor, 3> run_backward(const Tensor& incoming) const {
-    const Tensor& offsets = packing_.offsets_tensor();
-    const int64_t longest = packing_.longest();
+  std::array<Tensor, 3> run_backward(const Call& call, const Tensor& incoming) const {
+    const Tensor q = by_head(projected_, call);
+    const Tensor k = by_head(projected_, call, 1);
+    const Tensor v = by_head(projected_, call, 2);
     std::array<Tensor, 3> parts;
     if (flash_) {
-      std::tie(parts[0], parts[1], parts[2]) =
-          at::_flash_attention_backward(by_head(incoming), by_head(projected_), by_head(projected_, 1),
-                                        by_head(projected_, 2), by_head(out_), log_sums_, offsets, offsets,
-                                        longest, longest, dropout_.rate, false, seed_, offset_, scale());
+      const Tensor& offsets = packing_.offsets_tensor();
+      std::tie(parts[0], parts[1], parts[2]) = at::_flash_attention_backward(
+          by_head(incoming, call), q, k, v, by_head(out_, call), call.log_sums, offsets, offsets,
+          packing_.longest(), packing_.longest(), dropout_.rate, false, call.seed, call.offset, scale());
     } else {
       std::tie(parts[0], parts[1], parts[2], std::ignore) = at::_efficient_attention_backward(
-          by_head(incoming), by_head(projected_), by_head(projected_, 1), by_head(projected_, 2), {},
-          by_head(out_), offsets, offsets, longest, longest, log_sums_, dropout_.rate, seed_, offset_, 0,
-          false, scale());
+          by_head(incoming, call), q, k, v, {}, by_head(out_, call), {}, {}, call.rows, call.rows,
+          call.log_sums, dropout_.rate, call.seed, call.offset, 0, false, scale());
     }
-    for (Tensor& part : parts) part = part.contiguous();
     return parts;
   }
 
-  // Both kernels sum the queries' gradient in fp32, over blocks of rows that do not cross sequences.
-  std::array<Tensor, 3> declare_backward() const {
+  Tensor declare_forward(Call& call) const {
+    Tensor out = pass_.empty({call.rows, width()}, type_);
+    call.log_sums = pass_.empty({heads_, round_up(call.rows, 32)});
+    call.seed = pass_.empty({1});
+    call.offset = pass_.empty({1});
+    const Tensor accumulator = pass_.empty({!flash_ && padded_width_ > 128 ? out.numel() : 0});
+    return out;
+  }
+
+  // Both kernels sum gradients in fp32, over blocks of rows that do not cross sequences.
+  std::array<Tensor, 3> declare_backward(const Call& call) const {
     std::array<Tensor, 3> parts;
-    for (Tensor& part : parts) part = pass_.empty(out_.sizes(), type_);
-    const int64_t rows = flash_ ? rows_ + 128 * packing_.sequences() : padded_rows(128);
-    const int64_t width =
-        flash_ ? round_up(padded_width_, 32) : round_up(padded_width_, 128) * (type_ == at::kFloat ? 1 : 3);
-    const Tensor workspace = pass_.empty({rows, heads_, width + 2});
-    const Tensor products = pass_.empty({flash_ ? 0 : 3 * out_.numel()});
+    for (Tensor& part : parts) part = pass_.empty({call.rows, width()}, type_);
+    const int64_t rows = flash_ ? call.rows + 128 * packing_.sequences() : round_up(call.rows, 128);
+    const int64_t sums = flash_ ? round_up(padded_width_, 32) : 3 * round_up(padded_width_, 128);
+    const Tensor workspace = pass_.empty({rows, heads_, sums + 2});
+    const Tensor products = pass_.empty({flash_ ? 0 : 3 * call.rows * width()});
     return parts;
   }
 
@@ -135,9 +156,10 @@ class LibraryAttention {
   Packing packing_;
   Dropout dropout_;
   Type type_;
-  int64_t rows_, heads_, head_width_, padded_width_;
+  int64_t heads_, head_width_, padded_width_;
   bool flash_;
-  Tensor projected_, out_, log_sums_, seed_, offset_;
+  Tensor projected_, out_;
+  std::vector<Call> calls_;
 };
 
 }  // namespace
