@@ -3,6 +3,7 @@
 import argparse
 
 import joint_loss
+import planning
 import training
 
 if __name__ == "__main__":
@@ -11,3 +12,4 @@ if __name__ == "__main__":
     device = parser.parse_args().device
     joint_loss.compare(device)
     training.report(device)
+    planning.report(device)

@@ -27,7 +27,7 @@ def time_recipe(recipe, sizes, words, settings):
 def report(device):
     on_cpu = device == "cpu"
     print("\nTraining steps")
-    common = {"device": device, "steps": 4 if on_cpu else 20}
+    common = {"device": device, "steps": 3 if on_cpu else 20}
     time_recipe(
         "kospeech-rnnt",
         [(16, 55)] * 4,

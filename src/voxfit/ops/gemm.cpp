@@ -25,6 +25,41 @@ Tensor view_of(Device device, const Matrix& matrix) {
   return view_of(device, matrix, {matrix.rows, matrix.columns}, {matrix.row_stride, matrix.column_stride});
 }
 
+void library_product(Device device, const Matrix& a, const Matrix& b, const Matrix& c, bool accumulate) {
+  Tensor out = view_of(device, c);
+  if (c.type == a.type) {
+    at::addmm_out(out, out, view_of(device, a), view_of(device, b), accumulate ? 1 : 0);
+  } else {
+    at::addmm_out(out, out, view_of(device, a), view_of(device, b), c.type, accumulate ? 1 : 0);
+  }
+}
+
+// BLAS gets one tile of c on each thread. Its own buffers, which the ledger cannot see, grow with a product's
+// sides, so the tiles keep them small.
+void blas_product(const Matrix& a, const Matrix& b, const Matrix& c, bool accumulate) {
+  constexpr int64_t kLongestSide = 1024;
+  constexpr int64_t kSideStep = 16;
+  constexpr int64_t kProductsWorthATask = 1 << 19;
+  const int64_t threads = cpu::in_parallel_task() ? 1 : cpu::thread_count();
+  int64_t down = ceil_div(c.rows, kLongestSide);
+  int64_t across = ceil_div(c.columns, kLongestSide);
+  while (down * across % threads != 0 && down * across < 8 * threads &&
+         c.rows * c.columns * a.columns > 2 * down * across * kProductsWorthATask) {
+    ++(c.rows * across >= c.columns * down ? down : across);
+  }
+  const int64_t height = round_up(ceil_div(c.rows, down), kSideStep);
+  const int64_t width = round_up(ceil_div(c.columns, across), kSideStep);
+  across = ceil_div(c.columns, width);
+  cpu::parallel_tasks(ceil_div(c.rows, height) * across, [&](int64_t tile, int /*thread*/) {
+    const int64_t row = tile / across * height;
+    const int64_t column = tile % across * width;
+    const int64_t rows = lesser(height, c.rows - row);
+    const int64_t columns = lesser(width, c.columns - column);
+    library_product(Device::kCpu, a.row_range(row, rows), b.column_range(column, columns),
+                    c.row_range(row, rows).column_range(column, columns), accumulate);
+  });
+}
+
 }  // namespace
 
 void gemm(Device device, const Matrix& a, const Matrix& b, const Matrix& c, bool accumulate) {
@@ -35,12 +70,8 @@ void gemm(Device device, const Matrix& a, const Matrix& b, const Matrix& c, bool
   // ATen's CPU product gives no fp32 result from 16-bit factors.
   if (device == Device::kCpu && a.type != at::kFloat) return cpu::panel_product(a, b, c, accumulate);
   if (DryRun::active()) return;
-  Tensor out = view_of(device, c);
-  if (c.type == a.type) {
-    at::addmm_out(out, out, view_of(device, a), view_of(device, b), accumulate ? 1 : 0);
-  } else {
-    at::addmm_out(out, out, view_of(device, a), view_of(device, b), c.type, accumulate ? 1 : 0);
-  }
+  if (device == Device::kCpu) return blas_product(a, b, c, accumulate);
+  library_product(device, a, b, c, accumulate);
 }
 
 bool has_fast_bf16(Device device) {

@@ -13,9 +13,13 @@
 namespace voxfit::cpu {
 namespace {
 
-void flush_subnormals(bool on) {
+void prepare_threads(int library_threads, bool flush_subnormals) {
+  at::set_num_threads(library_threads);
 #pragma omp parallel num_threads(thread_count())
-  at::globalContext().setFlushDenormal(on);
+  {
+    at::init_num_threads();
+    at::globalContext().setFlushDenormal(flush_subnormals);
+  }
 }
 
 std::atomic<int>& configured_count() {
@@ -33,11 +37,12 @@ int default_thread_count() {
 }
 
 void parallel_tasks(int64_t count, c10::function_ref<void(int64_t, int)> body) {
+  if (count == 1) return body(0, 0);
   std::exception_ptr failure;
   const int threads = thread_count();
   // A thread's first task is its own number, so that it meets the data which its cache already holds.
   std::atomic<int64_t> next = 0;
-#pragma omp parallel num_threads(threads) if (count > 1)
+#pragma omp parallel num_threads(threads)
   try {
     const int thread = omp_get_thread_num();
     for (int64_t task = thread; task < count; task = omp_get_num_threads() + next++) body(task, thread);
@@ -48,15 +53,16 @@ void parallel_tasks(int64_t count, c10::function_ref<void(int64_t, int)> body) {
   if (failure) std::rethrow_exception(failure);
 }
 
-ComputeThreads::ComputeThreads(int count) : previous_count_(configured_count().exchange(count)) {
-  at::set_num_threads(count);
-  flush_subnormals(true);
+bool in_parallel_task() { return omp_in_parallel() != 0; }
+
+ComputeThreads::ComputeThreads(int count)
+    : previous_count_(configured_count().exchange(count)), previous_library_count_(at::get_num_threads()) {
+  prepare_threads(1, true);
 }
 
 ComputeThreads::~ComputeThreads() {
-  flush_subnormals(false);
+  prepare_threads(previous_library_count_, false);
   configured_count() = previous_count_;
-  at::set_num_threads(previous_count_);
 }
 
 }  // namespace voxfit::cpu

@@ -14,8 +14,10 @@ int default_thread_count();
 // Calls `body(task, thread)` for each task in [0, count), handing tasks to threads as they fall idle.
 void parallel_tasks(int64_t count, c10::function_ref<void(int64_t, int)> body);
 
-// While alive, `count` threads compute, and treat subnormal floats as zero: the far corners of a lattice are
-// full of them, and each costs some CPUs a hundred cycles.
+bool in_parallel_task();
+
+// While alive, `count` threads compute, each calling LibTorch on its own, and treat subnormal floats as zero:
+// the far corners of a lattice are full of them, and each costs some CPUs a hundred cycles.
 class ComputeThreads {
  public:
   explicit ComputeThreads(int count);
@@ -25,6 +27,7 @@ class ComputeThreads {
 
  private:
   int previous_count_;
+  int previous_library_count_;
 };
 
 }  // namespace voxfit::cpu
