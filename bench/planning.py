@@ -1,7 +1,9 @@
 """What a tight budget costs, and what planning costs."""
 
 import itertools
+import json
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -32,6 +34,21 @@ def compare_with_a_quarter(label, sizes, settings, folder):
     )
 
 
+def packing_share(device, folder):
+    """For the smallest model, whose steps are the cheapest, and short clips."""
+    folder.mkdir()
+    sizes = [(seconds / 4, tokens // 12) for seconds, tokens in measure.librispeech_sizes(300)[0]]
+    settings = {**measure.noise_corpus(folder, sizes, 99), "device": device, "steps": 100}
+    ample, _ = measure.voxfit("plan", "conformer-transducer-tiny", settings)
+    quarter = ample["peak_bytes"] - ample["parts"]["activations"] * 3 // 4
+    for name, budget in [("ample", "auto"), ("a quarter", max(quarter, ample["min_bytes"]))]:
+        run = folder / name
+        measure.voxfit("train", "conformer-transducer-tiny", {**settings, "memory": budget, "out": run})
+        packing, _ = measure.run([sys.executable, __file__, run / "run.json"])
+        step = statistics.mean(step["seconds"] for step in measure.steps_of(run))
+        print(f"  {name}: {1000 * packing:.2f} ms, {packing / step:.2%} of a step")
+
+
 def report(device):
     print("\nA quarter of the activations' memory")
     scale = 1 if device == "cpu" else 8
@@ -51,3 +68,14 @@ def report(device):
         card = {"device": "cuda", "memory": "11GiB"}
         measure.voxfit("plan", "conformer-transducer", {"data.lengths": folder / "lengths.tsv", **card})
         print(f"\nPlanning 1,000,000 utterances: {time.perf_counter() - start:.1f} s")
+
+        print("\nSplitting a step of the tiny model")
+        packing_share(device, folder / "c")
+
+
+if __name__ == "__main__":
+    import voxfit_probe
+
+    print(
+        voxfit_probe.packing_seconds(json.dumps(json.loads(Path(sys.argv[1]).read_text())["settings"]), "{}")
+    )

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "voxfit/audio/front_end.h"
+#include "voxfit/commands/session.h"
 #include "voxfit/memory/card.h"
 #include "voxfit/nn/parameters.h"
 #include "voxfit/ops/cpu/threads.h"
@@ -76,10 +77,30 @@ py::dict joint_loss(const Array& frames, const Array& states, const Array& weigh
   return result;
 }
 
+// The mean time to make and split one of the run's steps.
+double packing_seconds(const std::string& recipe, const std::string& overrides) {
+  const Host host;
+  Session session({.command = "plan", .recipe = Json::parse(recipe), .overrides = Json::parse(overrides)},
+                  host);
+  session.open_training_data({});
+  session.survey({}, Purpose::kEvaluate, true);
+  const Survey& survey = session.planner->surveys().front();
+  Packer packer(survey.dry_runs, session.planner->plan(session.fixed, session.budget).limits);
+  const auto start = std::chrono::steady_clock::now();
+  Progress progress;
+  while (const std::optional<Step> step = survey.workload.steps.after(progress)) {
+    packer.split(step->examples);
+    progress = step->after();
+  }
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() /
+         static_cast<double>(progress.steps);
+}
+
 }  // namespace
 }  // namespace voxfit
 
 PYBIND11_MODULE(voxfit_probe, module) {
   module.def("features", &voxfit::features);
   module.def("joint_loss", &voxfit::joint_loss);
+  module.def("packing_seconds", &voxfit::packing_seconds);
 }

@@ -25,8 +25,8 @@ def quick(corpus, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def half_trained(corpus, tmp_path_factory):
-    """A run that gets some words right and some wrong."""
-    run = tmp_path_factory.mktemp("half-trained")
+def trained(corpus, tmp_path_factory):
+    """A run that has learned the whistled words."""
+    run = tmp_path_factory.mktemp("trained")
     voxfit("train", "conformer-transducer-tiny", {**SMALL, **corpus, "out": run, "batch": 8, "steps": 80})
     return run

@@ -8,7 +8,17 @@ import pytest
 import torch
 import voxfit_probe
 from safetensors.torch import load_file
-from support import DEVICE, SMALL, WORDS, column, noise_corpus, voxfit, whistled_corpus, write_wav
+from support import (
+    DEVICE,
+    SMALL,
+    WORDS,
+    column,
+    noise_corpus,
+    voxfit,
+    whistled_corpus,
+    write_manifest,
+    write_wav,
+)
 from torch import nn
 
 
@@ -181,7 +191,7 @@ def test_training_follows_a_plain_pytorch_loop(recipe, model, build, torchaudio,
         "augment.time_masks": 0,
         "tokens": "word",
     }
-    front_end = {"features.window_ms": 25, "features.normalize": "scalar"}
+    front_end = {"features.window_ms": 25, "features.mel_bins": 80, "features.normalize": "scalar"}
     rule = {
         "optimizer.clip": 20,
         "optimizer.weight_decay": 0.5,
@@ -282,11 +292,17 @@ def test_the_tri_stage_schedule_rises_holds_and_falls_to_its_floor(tmp_path):
     )
 
 
-def test_error_rates_match_jiwer(half_trained, corpus):
+def test_error_rates_match_jiwer(trained, corpus, tmp_path):
     jiwer = pytest.importorskip("jiwer")
-    references = [line.split("\t")[1] for line in corpus["data.valid"].read_text().splitlines()[1:]]
-    outputs = [entry["text"] for entry in voxfit("transcribe", half_trained).result["transcripts"]]
-    scores = voxfit("eval", half_trained).result
+    rows = [line.split("\t") for line in corpus["data.valid"].read_text().splitlines()[1:]]
+    # Some texts get a word that was never said, and lose one that was.
+    references = [
+        f"{text.partition(' ')[2]} élan" if index % 3 else text for index, (_, text) in enumerate(rows)
+    ]
+    paths = [corpus["data.valid"].parent / name for name, _ in rows]
+    data = {"data.valid": write_manifest(tmp_path / "wrong.tsv", zip(paths, references, strict=True))}
+    outputs = [entry["text"] for entry in voxfit("transcribe", trained, data).result["transcripts"]]
+    scores = voxfit("eval", trained, data).result
     assert 0 < scores["wer"] < 1
     assert scores["wer"] == pytest.approx(jiwer.wer(references, outputs))
     assert scores["cer"] == pytest.approx(

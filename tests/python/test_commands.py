@@ -34,7 +34,10 @@ SMALL_LSTM = {"model.layers": 1, "model.width": 48, "model.predictor_width": 32,
         (TINY, SMALL),
         (TINY, {**SMALL, "model.predictor": "lstm", "model.joint": "relu", "precision": "fp16"}),
         ("conformer-ctc-tiny", {**SMALL, "precision": "bf16"}),
-        ("kospeech-rnnt", {**SMALL_LSTM, "tokens": "word", "model.vocab_size": 20, "features.shift_ms": 20}),
+        (
+            "kospeech-rnnt",
+            {**SMALL_LSTM, "tokens": "word", "model.vocab_size": 20, "features.shift_ms": 20, "steps": 1200},
+        ),
     ],
 )
 def test_a_model_learns_and_both_searches_read_it(recipe, settings, corpus, tmp_path):
@@ -45,9 +48,9 @@ def test_a_model_learns_and_both_searches_read_it(recipe, settings, corpus, tmp_
         "schedule.warmup": 20,
         "schedule.decay": "cosine",
     }
-    trained = voxfit("train", recipe, {**settings, **corpus, **NO_MASKS, **schedule, "out": tmp_path})
-    assert trained.result["valid"]["wer"] < 0.1
-    assert metrics(tmp_path, "valid.jsonl") == [trained.result["valid"]]
+    finished = voxfit("train", recipe, {**corpus, **NO_MASKS, **schedule, **settings, "out": tmp_path})
+    assert finished.result["valid"]["wer"] < 0.1
+    assert metrics(tmp_path, "valid.jsonl")[-1] == finished.result["valid"]
     # A bidirectional LSTM may spread a word so thinly over frames that greedy search never prefers it.
     for beam in (8,) if recipe == "kospeech-rnnt" else (1, 8):
         assert voxfit("eval", tmp_path, {"decode.beam": beam}).result["wer"] < 0.1
@@ -78,12 +81,11 @@ def test_recipes_have_their_published_sizes(recipe, least, most, corpus):
     assert least <= voxfit("plan", recipe, {"data.train": corpus["data.train"]}).result["parameters"] <= most
 
 
-def test_a_transcript_does_not_depend_on_the_other_files(half_trained, corpus):
+def test_a_transcript_does_not_depend_on_the_other_files(trained, corpus):
     files = sorted(corpus["data.valid"].parent.glob("valid*.wav"))[:4]
-    together = voxfit("transcribe", half_trained, {"precision": "fp32"}, *files).result["transcripts"]
+    together = voxfit("transcribe", trained, {"precision": "fp32"}, *files).result["transcripts"]
     alone = [
-        voxfit("transcribe", half_trained, {"precision": "fp32"}, file).result["transcripts"][0]
-        for file in files
+        voxfit("transcribe", trained, {"precision": "fp32"}, file).result["transcripts"][0] for file in files
     ]
     assert together == alone
     assert [entry["path"] for entry in together] == list(map(str, files))

@@ -67,7 +67,7 @@ def random_case(seed, folder):
         "batch": draw.choice([3, 16, "10s", "100s"]),
         "threads": draw.choice([1, 2]),
         "decode.beam": draw.choice([1, 3]),
-        "decode.max_symbols": 1,
+        **({} if "ctc" in recipe else {"decode.max_symbols": 1}),
         "epochs": 1,
         "save_every": 2,
     }  # fmt: skip
@@ -197,15 +197,15 @@ def test_a_clip_whose_whole_joint_is_four_times_the_budget_trains(tmp_path):
     assert "clip.tsv:2 (20" in refused.errors
 
 
-def test_evaluation_of_short_and_long_clips_has_one_peak_however_many_there_are(half_trained, tmp_path):
+def test_evaluation_of_short_and_long_clips_has_one_peak_however_many_there_are(trained, tmp_path):
     noise_corpus(tmp_path, "clip", [(0.1, 1), (8, 20)])
     turns = ([("clip0.wav", "elm")] * 127 + [("clip1.wav", "oak " * 20)]) * 80
     few = {"data.valid": write_manifest(tmp_path / "few.tsv", turns[28:128]), "decode.beam": 1}
-    budget = voxfit("eval", half_trained, {**few, "memory": 1}, status=3).result["min_bytes"] + 4 * MIB
-    small = voxfit("eval", half_trained, {**few, "memory": budget})
+    budget = voxfit("eval", trained, {**few, "memory": 1}, status=3).result["min_bytes"] + 4 * MIB
+    small = voxfit("eval", trained, {**few, "memory": budget})
     large = voxfit(
         "eval",
-        half_trained,
+        trained,
         {**few, "data.valid": write_manifest(tmp_path / "all.tsv", turns), "memory": budget},
     )
     assert large.result["examples"] == 10240
@@ -248,7 +248,7 @@ def test_the_last_rung_on_a_card_is_the_optimizer_in_host_memory(quick):
 
 
 def test_fp16_lowers_its_loss_scale_without_losing_a_step_and_clips_the_true_gradient(quick, tmp_path):
-    settings = {**quick, "dropout": 0, "optimizer.clip": 1, "schedule.warmup": 0}
+    settings = {**quick, "dropout": 0, "batch": 1, "optimizer.clip": 1, "schedule.warmup": 0}
     for precision in ("fp32", "fp16"):
         voxfit("train", TINY, {**settings, "precision": precision, "out": tmp_path / precision})
     assert '"loss_scale": 65536' not in next(tmp_path.glob("fp16/checkpoints/*/state.json")).read_text()

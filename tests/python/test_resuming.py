@@ -79,15 +79,13 @@ def test_changed_data_or_a_changed_model_is_refused_and_nothing_is_touched(quick
     assert {file: file.read_bytes() for file in quick["out"].rglob("*.*")} == before
 
 
-def test_a_run_as_the_recipe_lends_its_weights(half_trained, tmp_path):
-    voxfit("train", half_trained, {"out": tmp_path, "steps": 1})
-    assert column(tmp_path, "loss")[0] < column(half_trained, "loss")[0] / 2
+def test_a_run_as_the_recipe_lends_its_weights(trained, tmp_path):
+    voxfit("train", trained, {"out": tmp_path, "steps": 1})
+    assert column(tmp_path, "loss")[0] < column(trained, "loss")[0] / 2
 
 
-def test_lent_weights_survive_a_kill_before_the_first_save(half_trained, tmp_path):
-    process = start(
-        {"out": tmp_path, "steps": 100_000, "save_every": 100_000}, until_step=1, recipe=half_trained
-    )
+def test_lent_weights_survive_a_kill_before_the_first_save(trained, tmp_path):
+    process = start({"out": tmp_path, "steps": 100_000, "save_every": 100_000}, until_step=1, recipe=trained)
     process.kill()
     process.wait()
     first = column(tmp_path, "loss")[0]
