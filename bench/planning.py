@@ -29,7 +29,8 @@ def compare_with_a_quarter(label, sizes, settings, folder):
     ample, ample_seconds = train("ample", {})
     tight, seconds = train("tight", {"memory": ample["peak_bytes"] - ample["parts"]["activations"] * 3 // 4})
     print(
-        f"  {label}: {ample_seconds / seconds:.0%} of the speed, with {tight['micro_batches']:.0f} micro-batches "
+        f"  {label}: {ample_seconds / seconds:.0%} of the speed, "
+        f"with {tight['micro_batches']:.0f} micro-batches "
         f"and {tight['recomputed_blocks']} blocks recomputed"
     )
 

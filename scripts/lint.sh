@@ -25,4 +25,4 @@ skipped=()
 grep -q /memory/card.cpp build/lint/compile_commands.json || skipped=(':!:*/memory/card.cpp')
 sources '*.cpp' "${skipped[@]}" |
   xargs -0 -n 4 -P "$(nproc)" clang-tidy -p build/lint --quiet --extra-arg="-idirafter$(g++ -print-file-name=include)" \
-    --extra-arg=-Wno-unknown-warning-option 2>&1 | { grep -v ' generated\.$' || true; }
+    --extra-arg=-Wno-unknown-warning-option 2>&1 | { grep -Ev ' generated\.$|Processing file' || true; }

@@ -1,10 +1,18 @@
 """SentencePiece and Hugging Face tokenizers, imported only when a run uses one."""
 
+import itertools
+import re
 import subprocess
 import sys
+import tempfile
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+
+# SentencePiece's memory grows with the distinct text it gets; this much keeps it below any plan's bound.
+_MOST_CHARACTERS = 300_000
+_WORD = re.compile(r"\S{1,100}")
 
 
 @dataclass(frozen=True)
@@ -49,19 +57,52 @@ def learn_bpe(text: Path, pieces: int, model: Path) -> None:
         )
 
 
+def _count_words(text: Path) -> Counter[str]:
+    """The commonest words, and every character. BPE never joins words, so it needs only their counts."""
+    words: Counter[str] = Counter()
+    characters: set[str] = set()
+    held = 0
+
+    def commonest() -> Counter[str]:
+        ranked = words.most_common()
+        lengths = itertools.accumulate(len(word) for word, _ in ranked)
+        return Counter(
+            {
+                word: count
+                for (word, count), total in zip(ranked, lengths, strict=True)
+                if total <= _MOST_CHARACTERS
+            }
+        )
+
+    with text.open(encoding="utf-8") as sentences:
+        for sentence in sentences:
+            for word in _WORD.findall(sentence):
+                if word not in words:
+                    characters.update(word)
+                    held += len(word)
+                words[word] += 1
+            if held > 4 * _MOST_CHARACTERS:
+                words, held = commonest(), _MOST_CHARACTERS
+    words = commonest()
+    words.update(sorted(characters.difference(*words)))
+    return words
+
+
 def _train(text: Path, pieces: int, model: Path) -> None:
     import sentencepiece
 
-    with text.open(encoding="utf-8") as sentences, model.open("wb") as writer:
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as counts, model.open("wb") as writer:
+        counts.writelines(f"{word}\t{count}\n" for word, count in _count_words(text).items())
+        counts.flush()
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=(line.rstrip("\n") for line in sentences),
+            input=counts.name,
+            input_format="tsv",
             model_writer=writer,
             model_type="bpe",
             vocab_size=pieces,
             hard_vocab_limit=False,
             character_coverage=1.0,
             normalization_rule_name="identity",
-            max_sentence_length=1 << 20,
             bos_id=-1,
             eos_id=-1,
             minloglevel=2,

@@ -10,7 +10,7 @@ namespace voxfit {
 
 // A number of bytes, a share of the whole, or neither for "what is free".
 struct MemorySetting {
-  MemorySetting(Settings& settings, const std::string& key);
+  MemorySetting(Settings& settings, const std::string& name);
 
   int64_t resolve(int64_t total, int64_t obtainable) const;
 

@@ -21,7 +21,7 @@ class FaultyData : public InputError {
 // What every command builds, in this order: settings, the task, the data, a plan, and the model's memory.
 class Session {
  public:
-  Session(const Request& request, const Host& host);
+  Session(const Request& request, const Host& lent);
 
   // For the run's folder.
   Json stored_settings() const;

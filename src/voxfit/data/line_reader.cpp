@@ -35,8 +35,8 @@ std::string LineReader::take_line() {
                        ". Check that this is the right file, with one entry a line.");
     }
     if (length == rest.size()) continue;
-    if (buffer_[buffer_offset_++] == '\r' && fill_buffer() && buffer_[buffer_offset_] == '\n')
-      ++buffer_offset_;
+    const char ending = buffer_[buffer_offset_++];
+    if (ending == '\r' && fill_buffer() && buffer_[buffer_offset_] == '\n') ++buffer_offset_;
     break;
   }
   return text;

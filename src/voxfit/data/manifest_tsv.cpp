@@ -29,7 +29,9 @@ struct Fields {
     if (!rest.starts_with('"')) return 0;
     std::string value;
     for (size_t at = 1; at < rest.size(); ++at) {
-      if (rest[at] == '"' && !rest.substr(++at).starts_with('"')) {
+      const bool quote = rest[at] == '"';
+      if (quote) ++at;
+      if (quote && !rest.substr(at).starts_with('"')) {
         const size_t end = std::min(rest.find('\t', at), rest.size());
         if (!trim(rest.substr(at, end - at)).empty()) return 0;
         values.push_back(std::move(value));

@@ -113,6 +113,7 @@ class Beam {
 
   std::vector<Candidate> candidates() const {
     std::vector<Candidate> all;
+    all.reserve(active_.size());
     for (const Hypothesis& hypothesis : active_)
       all.push_back({hypothesis.prefix.labels(), hypothesis.score});
     return all;

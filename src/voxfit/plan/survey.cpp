@@ -41,6 +41,7 @@ class Highest {
 
   std::vector<Item> items() const {
     std::vector<Item> all;
+    all.reserve(entries_.size());
     for (const Entry& entry : entries_) all.push_back(entry.item);
     return all;
   }

@@ -17,7 +17,7 @@ using Clock = std::chrono::steady_clock;
 constexpr int64_t kStepsBeforeRaisingScale = 1000;
 constexpr int kMostSkipsInARow = 5;
 
-struct Stopped {};
+struct Stopped : std::exception {};
 
 // The examples with a loss that is not finite or, if only the gradient is not, all of the step's.
 std::string suspects(const Dataset& dataset, const StepResult& result) {
