@@ -78,6 +78,7 @@ TEST_F(Indexing, FilesAsPeopleSaveThemGiveTheSameIndex) {
            "\n" + replaced(clean, '\n', "\t\t\n \n\t\n"), clean.substr(0, clean.size() - 1), decompose(clean),
            ("\"Text\"\t\tPATH \n\"yes,\n\"\"sir\"\"\"\t0\t\"a.wav\"\ncafé\t\"1\t2\"\t my "
             "clips/é.wav\n\"\"\t\"\"\n"),
+           // NOLINTNEXTLINE(bugprone-suspicious-missing-comma)
            "\ufeff{\"path\": \"a.wav\", \"more\": {\"text\": [1]}, \"text\": \"yes, \\\"sir\\\"\"}\r\n\r\n"
            "{\"Text\": \"caf\\u00e9\", \"Path\": \"my clips/e\\u0301.wav\"}"}) {
     const Index index = open(saved);
