@@ -140,8 +140,8 @@ Reply train(const Request& request, const Host& host) {
   state.limits = plan.limits;
   writer.begin(session.stored_settings(), state.progress.steps);
   if (!resumed) session.task->save_vocabulary(options.out);
-  // Killed before its first checkpoint, a run starts again from the seed; borrowed weights must not be lost
-  // so.
+  // A run that is killed before its first checkpoint starts again from the seed, and would lose these
+  // weights.
   if (from_other_run) writer.save(state, parameters, session.optimizer);
 
   const std::vector<Survey>& surveys = session.planner->surveys();
