@@ -193,7 +193,7 @@ def test_training_follows_a_plain_pytorch_loop(recipe, model, build, torchaudio,
     }
     front_end = {"features.window_ms": 25, "features.mel_bins": 80, "features.normalize": "scalar"}
     rule = {
-        "optimizer.clip": 20,
+        "optimizer.clip": 5,
         "optimizer.weight_decay": 0.5,
         "optimizer.beta2": 0.9,
         "optimizer.epsilon": 1e-5,
@@ -236,11 +236,11 @@ def test_training_follows_a_plain_pytorch_loop(recipe, model, build, torchaudio,
         loss = sum(loss_of(*utterance) for utterance in utterances) / len(utterances)
         loss.backward()
         losses.append(loss.item())
-        norms.append(nn.utils.clip_grad_norm_(weights.values(), 20).item())
+        norms.append(nn.utils.clip_grad_norm_(weights.values(), 5).item())
         optimizer.step()
         rates.step()
 
-    assert max(norms) > 20
+    assert max(norms) > 5
     assert column(tmp_path / "run", "loss") == pytest.approx(losses, rel=1e-4)
     assert column(tmp_path / "run", "grad_norm") == pytest.approx(norms, rel=1e-3)
     for name, value in load_file(tmp_path / "run/checkpoints/step-00000006/model.safetensors").items():

@@ -248,7 +248,7 @@ def test_the_last_rung_on_a_card_is_the_optimizer_in_host_memory(quick):
 
 
 def test_fp16_lowers_its_loss_scale_without_losing_a_step_and_clips_the_true_gradient(quick, tmp_path):
-    settings = {**quick, "dropout": 0, "batch": 1, "optimizer.clip": 1, "schedule.warmup": 0}
+    settings = {**quick, "dropout": 0, "model.ctc_weight": 50, "optimizer.clip": 1, "schedule.warmup": 0}
     for precision in ("fp32", "fp16"):
         voxfit("train", TINY, {**settings, "precision": precision, "out": tmp_path / precision})
     assert '"loss_scale": 65536' not in next(tmp_path.glob("fp16/checkpoints/*/state.json")).read_text()
