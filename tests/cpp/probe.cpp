@@ -28,7 +28,7 @@ Array features(const std::string& path, const std::string& keys) {
   settings.reject_unknown();
   const ClipLength length = measure_clip(path);
   Array values({front_end.frames(length, {}), front_end.width()});
-  front_end.compute(path, length, {}, {values.mutable_data(), static_cast<size_t>(values.size())});
+  front_end.compute({path, length}, {}, {values.mutable_data(), static_cast<size_t>(values.size())});
   return values;
 }
 

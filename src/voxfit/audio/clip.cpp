@@ -17,6 +17,27 @@ void check_limit(const Path& path, ClipLength length) {
 
 }  // namespace
 
+void read_clip(const Clip& clip, int64_t first, int64_t count,
+               const std::function<void(std::span<const float>)>& use) {
+  ClipReader reader(clip.path);
+  const int64_t end = first + count;
+  const bool to_the_end = end == clip.length.samples;
+  int64_t at = first > 0 && reader.can_skip() && reader.skip_to(first) ? first : 0;
+  while (at < end || to_the_end) {
+    const auto block = reader.next_block();
+    if (block.empty()) break;
+    const int64_t from = std::clamp<int64_t>(first - at, 0, std::ssize(block));
+    const int64_t to = std::clamp<int64_t>(end - at, 0, std::ssize(block));
+    if (from < to) use(block.subspan(from, to - from));
+    at += std::ssize(block);
+  }
+  if (at < end || at > clip.length.samples || reader.rate() != clip.length.rate) {
+    throw InputError(clip.path.string(), ": gave ", at, " samples at ", reader.rate(),
+                     " Hz, but was measured as ", clip.length.samples, " at ", clip.length.rate,
+                     " Hz. It is damaged or has changed; replace it and run again.");
+  }
+}
+
 ClipLength measure_clip(const Path& path) {
   ClipReader reader(path);
   const auto promised = reader.promised_samples();

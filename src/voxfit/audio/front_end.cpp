@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "voxfit/audio/clip_reader.h"
 #include "voxfit/audio/filter_bank.h"
 #include "voxfit/audio/normalizer.h"
 #include "voxfit/audio/resampler.h"
@@ -57,28 +56,17 @@ int64_t FrontEnd::frames(ClipLength length, std::optional<Key> augmentation) con
 int64_t FrontEnd::fewest_frames(ClipLength length) const { return state_->frames(length, state_->fastest); }
 int64_t FrontEnd::most_frames(ClipLength length) const { return state_->frames(length, state_->slowest); }
 
-void FrontEnd::compute(const Path& path, ClipLength length, std::optional<Key> augmentation,
-                       std::span<float> features) const {
+void FrontEnd::compute(const Clip& clip, std::optional<Key> augmentation, std::span<float> features) const {
+  const ClipLength length = clip.length;
   require(std::ssize(features) == frames(length, augmentation) * width(), "FrontEnd::compute got room for ",
           features.size(), " values, for ", frames(length, augmentation), " frames of ", width());
-  ClipReader reader(path);
   FilterBank::Stream stream(state_->bank,
                             augmentation ? std::optional(augmentation->at(kDither)) : std::nullopt, features);
   Resampler resampler(length.rate * state_->speed(augmentation), static_cast<double>(state_->bank.rate()),
                       [&](std::span<const float> samples) { stream.push(samples); });
-  int64_t samples = 0;
-  for (bool ended = false; !ended;) {
-    const auto block = reader.next_block();
-    resampler.push(block);
-    samples += std::ssize(block);
-    ended = block.empty();
-  }
-  if (samples != length.samples || reader.rate() != length.rate) {
-    throw InputError(path.string(), ": gave ", samples, " samples at ", reader.rate(),
-                     " Hz, but was measured as ", length.samples, " at ", length.rate,
-                     " Hz. It is damaged or has changed; replace it and run again.");
-  }
-  require(stream.full(), "The resampler gave too few samples for ", path);
+  read_clip(clip, 0, length.samples, [&](std::span<const float> block) { resampler.push(block); });
+  resampler.push({});
+  require(stream.full(), "The resampler gave too few samples for ", clip.path);
   if (features.empty()) return;
   const float mean = state_->normalizer.apply(features, width());
   if (augmentation) state_->masks.apply(features, width(), augmentation->at(kMasks), mean);

@@ -33,8 +33,7 @@ class FrontEnd {
 
   // Fills `features` [frames, width]. Throws an InputError if the file no longer has this length, or holds
   // samples that are not finite.
-  void compute(const Path& path, ClipLength length, std::optional<Key> augmentation,
-               std::span<float> features) const;
+  void compute(const Clip& clip, std::optional<Key> augmentation, std::span<float> features) const;
 
  private:
   struct State;

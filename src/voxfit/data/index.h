@@ -37,6 +37,7 @@ class Index {
   ClipLength length(int64_t example) const;
   int64_t line(int64_t example) const;
   Path audio_path(int64_t example) const;
+  Clip clip(int64_t example) const { return {audio_path(example), length(example)}; }
   std::string text(int64_t example) const;  // normalised; may be empty
 
  private:

@@ -55,12 +55,13 @@ class SpeechDataset : public Dataset {
   }
 
   std::vector<int32_t> load(const Example& example, std::span<float> input) const override {
-    front_end_.compute(source_of(example.id), length(example.id), example.key, input);
+    front_end_.compute(clip(example.id), example.key, input);
     return {};
   }
 
  protected:
   virtual ClipLength length(int64_t example) const = 0;
+  virtual Clip clip(int64_t example) const { return {source_of(example), length(example)}; }
   virtual int64_t line(int64_t example) const = 0;
   virtual int64_t tokens(int64_t /*example*/) const { return 0; }
   virtual int64_t repeats(int64_t /*example*/) const { return 0; }
@@ -109,6 +110,7 @@ class ManifestDataset final : public SpeechDataset {
 
  private:
   ClipLength length(int64_t example) const override { return index_.length(example); }
+  Clip clip(int64_t example) const override { return index_.clip(example); }
   int64_t line(int64_t example) const override { return index_.line(example); }
   int64_t tokens(int64_t example) const override { return labels_.count(example); }
   int64_t repeats(int64_t example) const override { return labels_.repeats(example); }

@@ -80,7 +80,7 @@ class Audio : public ::testing::Test {
     settings.reject_unknown();
     const ClipLength length = measure(wav);
     Values values(front_end.frames(length, key) * front_end.width(), std::numeric_limits<float>::quiet_NaN());
-    front_end.compute(folder / "clip", length, key, values);
+    front_end.compute({folder / "clip", length}, key, values);
     return values;
   }
 
@@ -232,7 +232,7 @@ TEST_F(Audio, ThreadsSharingAFrontEndAgreeBitForBit) {
   const FrontEnd front_end(settings);
   for_each_in_parallel(16, 4, [&](int64_t) {
     Values values(expected.size());
-    front_end.compute(folder / "clip", {16000, 16000}, Key{5}, values);
+    front_end.compute({folder / "clip", {16000, 16000}}, Key{5}, values);
     EXPECT_EQ(values, expected);
   });
 }
@@ -243,7 +243,7 @@ TEST_F(Audio, AFileThatChangedSinceMeasuringIsRefused) {
   const Path path = folder.write("clip", noise);
   for (const ClipLength stale : {ClipLength{15999, 16000}, {32000, 16000}, {16000, 8000}}) {
     Values values(front_end.frames(stale, {}) * kBins);
-    EXPECT_THROW(front_end.compute(path, stale, {}, values), InputError);
+    EXPECT_THROW(front_end.compute({path, stale}, {}, values), InputError);
   }
 }
 
