@@ -24,6 +24,7 @@ voxfit_find_dependency(sndfile libsndfile1-dev sndfile.h sndfile)
 voxfit_find_dependency(soxr libsoxr-dev soxr.h soxr)
 voxfit_find_dependency(kissfft libkissfft-dev kissfft/kiss_fftr.h kissfft-float)
 voxfit_find_dependency(utf8proc libutf8proc-dev utf8proc.h utf8proc)
+voxfit_find_dependency(zlib zlib1g-dev zlib.h z)
 
 cmake_path(SET voxfit_source_dir NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../src)
 file(GLOB voxfit_foundation_sources CONFIGURE_DEPENDS
@@ -38,4 +39,4 @@ target_compile_options(voxfit_foundation PRIVATE -fopenmp-simd)
 target_include_directories(voxfit_foundation PUBLIC ${voxfit_source_dir})
 target_link_libraries(voxfit_foundation
   PUBLIC voxfit::nlohmann_json Threads::Threads
-  PRIVATE voxfit::sndfile voxfit::soxr voxfit::kissfft voxfit::utf8proc)
+  PRIVATE voxfit::sndfile voxfit::soxr voxfit::kissfft voxfit::utf8proc voxfit::zlib)

@@ -6,7 +6,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-libraries=(libsndfile1-dev libsoxr-dev libkissfft-dev libutf8proc-dev nlohmann-json3-dev libgtest-dev libgmock-dev)
+libraries=(libsndfile1-dev libsoxr-dev libkissfft-dev libutf8proc-dev zlib1g-dev nlohmann-json3-dev libgtest-dev libgmock-dev)
 tools=(g++ ccache espeak-ng python3-dev python3-venv)
 python=${PYTHON:-python3}
 
@@ -14,7 +14,7 @@ download_libraries() {
   local with_dependencies
   # Not the C and C++ runtimes, which every machine has in a version of its own.
   with_dependencies=$(apt-cache depends --recurse --important --installed "${libraries[@]}" |
-    grep -E '^(lib|nlohmann)' | grep -Ev '^lib(c6|c-|crypt|gcc|gomp|stdc)' | grep -Ev -- '-dev$' | sort -u)
+    grep -E '^(lib|nlohmann|zlib)' | grep -Ev '^lib(c6|c-|crypt|gcc|gomp|stdc)' | grep -Ev -- '-dev$' | sort -u)
   rm -rf .offline
   mkdir .offline
   # shellcheck disable=SC2086

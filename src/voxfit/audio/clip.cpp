@@ -10,7 +10,7 @@ constexpr int64_t kMostHours = 24;
 
 void check_limit(const Path& path, ClipLength length) {
   if (length.seconds() > kMostHours * 3600) {
-    throw InputError(path.string(), ": is longer than the limit of ", kMostHours,
+    throw AudioError("audio over the limit", path, "is longer than the limit of ", kMostHours,
                      " hours. Cut it into shorter clips.");
   }
 }
@@ -19,9 +19,15 @@ void check_limit(const Path& path, ClipLength length) {
 
 void read_clip(const Clip& clip, int64_t first, int64_t count,
                const std::function<void(std::span<const float>)>& use) {
-  ClipReader reader(clip.path);
+  ClipReader reader(clip.path, clip.channel, clip.length.rate);
+  if (clip.mark != 0 && clip.mark != reader.mark()) {
+    throw InputError(clip.path.string(),
+                     ": has changed since it was measured. Run again, to measure it anew.");
+  }
+  first += clip.offset;
   const int64_t end = first + count;
-  const bool to_the_end = end == clip.length.samples;
+  // Without a mark, only reading on shows that a file has grown.
+  const bool to_the_end = clip.mark == 0 && end == clip.length.samples;
   int64_t at = first > 0 && reader.can_skip() && reader.skip_to(first) ? first : 0;
   while (at < end || to_the_end) {
     const auto block = reader.next_block();
@@ -31,19 +37,19 @@ void read_clip(const Clip& clip, int64_t first, int64_t count,
     if (from < to) use(block.subspan(from, to - from));
     at += std::ssize(block);
   }
-  if (at < end || at > clip.length.samples || reader.rate() != clip.length.rate) {
+  if (at < end || (to_the_end && at > end) || reader.rate() != clip.length.rate) {
     throw InputError(clip.path.string(), ": gave ", at, " samples at ", reader.rate(),
-                     " Hz, but was measured as ", clip.length.samples, " at ", clip.length.rate,
+                     " Hz, but was measured as ", clip.offset + clip.length.samples, " at ", clip.length.rate,
                      " Hz. It is damaged or has changed; replace it and run again.");
   }
 }
 
-ClipLength measure_clip(const Path& path) {
-  ClipReader reader(path);
+Clip measure_file(const Path& path, int32_t channel, int32_t pcm_rate) {
+  ClipReader reader(path, channel, pcm_rate);
   const auto promised = reader.promised_samples();
   ClipLength length{promised.value_or(0), reader.rate()};
   check_limit(path, length);
-  if (promised && reader.can_skip()) {
+  if (promised && reader.can_skip() && !reader.holds_floats()) {
     if (!reader.skip_to(length.samples - 1) || reader.next_block().empty()) length.samples = 0;
   } else {
     length.samples = 0;
@@ -53,12 +59,12 @@ ClipLength measure_clip(const Path& path) {
     }
   }
   if (promised && length.samples < *promised) {
-    throw InputError(path.string(), ": is cut short: it ends before the ", *promised,
+    throw AudioError("truncated audio", path, "is cut short: it ends before the ", *promised,
                      " samples that its header states. Copy or convert it again.");
   }
   if (length.samples == 0)
-    throw InputError(path.string(), ": has a header but no samples. Replace the file.");
-  return length;
+    throw AudioError("empty audio", path, "has a header but no samples. Replace the file.");
+  return {path, length, 0, channel, reader.mark()};
 }
 
 }  // namespace voxfit

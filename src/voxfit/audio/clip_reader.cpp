@@ -2,18 +2,18 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <numeric>
 
-#include "voxfit/base/error.h"
+#include "voxfit/base/digest.h"
+#include "voxfit/base/text.h"
 
 namespace voxfit {
 namespace {
 
 constexpr int kBlockValues = 8192;
-constexpr int kLowestRate = 1000;
-constexpr int kHighestRate = 768000;
 
 // Far above any real recording, yet low enough for the power spectrum to stay finite.
 constexpr float kLoudestSample = 0x1p31F;
@@ -25,15 +25,42 @@ bool is_placeholder(int64_t bytes) {
 
 }  // namespace
 
-ClipReader::ClipReader(const Path& path) : file_(path) {
-  if (file_.size() == 0) throw InputError(path.string(), ": is empty (0 bytes). Replace the file.");
+ClipReader::ClipReader(const Path& path, int32_t channel, int32_t pcm_rate) : file_(path), channel_(channel) {
+  if (file_.size() == 0) throw AudioError("empty audio", path, "is empty (0 bytes). Replace the file.");
+  if (is_headerless()) {
+    info_.samplerate = pcm_rate;
+    info_.channels = 1;
+    info_.format = SF_FORMAT_RAW | SF_FORMAT_PCM_16 | SF_ENDIAN_LITTLE;
+  }
   open();
   if (wav_data_bytes() == 0) reopen_if_unfinished();
   if (rate() < kLowestRate || rate() > kHighestRate) {
     throw InputError(path.string(), ": states a rate of ", rate(), " Hz, but it must be from ", kLowestRate,
                      " to ", kHighestRate, " Hz. Repair the header, or resample the file.");
   }
+  if (channel >= info_.channels) {
+    throw AudioError("missing channel", path, "has ", info_.channels,
+                     " channels, but the list asks for number ", channel + 1,
+                     ", counting from 1. Correct the list.");
+  }
   block_.resize(kBlockValues);
+}
+
+// libsndfile is not asked, since it takes many a first sample for the start of an MP3 frame.
+bool ClipReader::is_headerless() const {
+  const std::string extension = lower_case(file_.path().extension().string());
+  if (extension != ".pcm" && extension != ".raw") return false;
+  const std::string start = file_.read(0, 4);
+  return std::ranges::none_of(std::array{"RIFF", "RIFX", "RF64", "FORM", "NIST", "fLaC", "OggS"},
+                              [&](const char* magic) { return start == magic; });
+}
+
+uint64_t ClipReader::mark() const {
+  constexpr int64_t kBytes = 2048;
+  Key mark = Key{}.at(file_.size());
+  const int64_t last = std::max<int64_t>(file_.size() - kBytes, 0);
+  for (const int64_t start : {int64_t{0}, last / 2, last}) mark = digest(mark, file_.read(start, kBytes));
+  return mark.bits | 1;
 }
 
 void ClipReader::open() {
@@ -106,10 +133,12 @@ std::optional<int64_t> ClipReader::promised_samples() const {
   return {};
 }
 
-bool ClipReader::can_skip() const {
+bool ClipReader::holds_floats() const {
   const int encoding = info_.format & SF_FORMAT_SUBMASK;
-  return sample_bytes() > 0 && encoding != SF_FORMAT_FLOAT && encoding != SF_FORMAT_DOUBLE;
+  return encoding == SF_FORMAT_FLOAT || encoding == SF_FORMAT_DOUBLE;
 }
+
+bool ClipReader::can_skip() const { return sample_bytes() > 0; }
 
 bool ClipReader::skip_to(int64_t sample) { return sf_seek(sound_.get(), sample, SEEK_SET) == sample; }
 
@@ -120,7 +149,9 @@ std::span<const float> ClipReader::next_block() {
   if (channels > 1) {
     for (int64_t sample = 0; sample < count; ++sample) {
       const float* first = samples + sample * channels;
-      samples[sample] = std::accumulate(first, first + channels, 0.0F) / static_cast<float>(channels);
+      samples[sample] = channel_ != kAllChannels
+                            ? first[channel_]
+                            : std::accumulate(first, first + channels, 0.0F) / static_cast<float>(channels);
     }
   }
   int unusable = 0;

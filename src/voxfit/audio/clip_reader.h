@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "voxfit/base/files.h"
+#include "voxfit/audio/clip.h"
 
 namespace voxfit {
 
@@ -16,14 +16,19 @@ namespace voxfit {
 // Every failure is an InputError with the path and the cause.
 class ClipReader {
  public:
-  explicit ClipReader(const Path& path);
+  ClipReader(const Path& path, int32_t channel, int32_t pcm_rate);
 
   int32_t rate() const { return info_.samplerate; }
 
   // The length that the header commits to. Empty if it has only an estimate or a placeholder.
   std::optional<int64_t> promised_samples() const;
 
-  // Whether samples are whole numbers at known places, so that the last one vouches for the length.
+  uint64_t mark() const;  // as in a Clip
+
+  // Only then can a sample be infinite or not a number.
+  bool holds_floats() const;
+
+  // Whether samples lie at known places, so that skipping gives the same ones as reading on.
   bool can_skip() const;
   bool skip_to(int64_t sample);
 
@@ -31,12 +36,14 @@ class ClipReader {
   std::span<const float> next_block();
 
  private:
+  bool is_headerless() const;
   void open();
   int64_t sample_bytes() const;
   std::optional<int64_t> wav_data_bytes() const;
   void reopen_if_unfinished();
 
   InputFile file_;
+  int32_t channel_;
   SF_INFO info_{};
   std::unique_ptr<SNDFILE, decltype(&sf_close)> sound_{nullptr, &sf_close};
   std::vector<float> block_;

@@ -91,6 +91,19 @@ std::vector<std::string_view> split_characters(std::string_view text) {
   return characters;
 }
 
+std::pair<std::string_view, std::string_view> split_first_word(std::string_view text) {
+  const auto take_while = [&](bool spaces) {
+    const char* start = text.data();
+    for (std::string_view rest = text; !rest.empty() && is_white_space(take_code_point(rest)) == spaces;)
+      text = rest;
+    return std::string_view(start, text.data());
+  };
+  take_while(true);
+  const std::string_view word = take_while(false);
+  take_while(true);
+  return {word, trim(text)};
+}
+
 bool is_unspaced_script(std::string_view character) {
   const int32_t code = character.empty() ? -1 : take_code_point(character);
   return (code >= 0x3001 && code <= 0x30ff) ||  // CJK punctuation and kana

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace voxfit {
@@ -21,6 +22,9 @@ std::string normalize_text(std::string_view text);
 // Of normalised text; the views point into it.
 std::vector<std::string_view> split_words(std::string_view text);
 std::vector<std::string_view> split_characters(std::string_view text);  // code points, spaces included
+
+// What stands before the first white space, and what follows it, each without white space at its ends.
+std::pair<std::string_view, std::string_view> split_first_word(std::string_view text);
 
 // Whether a character is Chinese or Japanese, which are written without spaces.
 bool is_unspaced_script(std::string_view character);

@@ -14,7 +14,7 @@ namespace voxfit {
 namespace {
 
 // Raise this when a table's layout changes, or what is derived from the same inputs.
-constexpr uint64_t kCacheVersion = 1;
+constexpr uint64_t kCacheVersion = 2;
 
 constexpr int64_t kBlockBytes = 64 * kKiB;
 

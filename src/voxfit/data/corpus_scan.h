@@ -10,9 +10,10 @@
 
 namespace voxfit {
 
-// A row whose `path` is spelled as the file's name is on disk.
+// A row whose `path` is spelled as the file's name is on disk, and whose `file` is absolute or relative to
+// named_folder().
 struct ScannedRow : ManifestRow {
-  ClipLength length{};
+  Clip clip{};
   Key stamp{};  // changes whenever the row or its audio file does
 };
 
@@ -21,12 +22,12 @@ enum class ScanDepth : uint8_t {
   kMeasure,  // also measures the audio and normalises the text
 };
 
-// What a manifest's audio paths are relative to: an absolute path.
-Path audio_folder(const Path& manifest);
+// The corpus if it is a folder, else the folder that holds it, as the user named it.
+Path named_folder(const Path& manifest);
 
-// Goes through a manifest on `threads` threads, and hands its rows to `use` in order, a batch at a time, on
+// Goes through a corpus on `threads` threads, and hands its rows to `use` in order, a batch at a time, on
 // the calling thread. Returns the digest of all stamps, which is the same at either depth.
-Key scan_corpus(const Path& manifest, ScanDepth depth, int threads,
+Key scan_corpus(const Path& manifest, const CorpusOptions& options, ScanDepth depth, int threads,
                 const std::function<void(std::span<const ScannedRow>)>& use);
 
 }  // namespace voxfit

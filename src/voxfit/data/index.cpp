@@ -1,32 +1,78 @@
 #include "voxfit/data/index.h"
 
 #include <mutex>
+#include <utility>
 
 #include "voxfit/base/digest.h"
 #include "voxfit/base/error.h"
+#include "voxfit/data/audio_paths.h"
 #include "voxfit/data/cache_table.h"
 #include "voxfit/data/corpus_scan.h"
 
 namespace voxfit {
 namespace {
 
-// Its payload is the path, a zero byte and the text.
+// Its payload is a ClipPlace, then the ExampleParts.
 struct ExampleRecord {
   int64_t samples;
   int32_t rate;
   uint32_t line;
 };
 
-// Its payload is the message.
+struct ClipPlace {
+  int64_t offset;
+  int64_t channel;
+  uint64_t mark;
+};
+
+enum ExamplePart : uint8_t { kFile, kPath, kId, kSpeaker, kText };
+
+// Its payload is the file, the kind and the message.
 struct FaultRecord {
   int64_t line;
 };
 
+// Each part follows its size.
+std::string packed(std::initializer_list<std::string_view> parts) {
+  std::string bytes;
+  for (const std::string_view part : parts) {
+    const auto size = static_cast<uint32_t>(part.size());
+    bytes.append(reinterpret_cast<const char*>(&size), sizeof size).append(part);
+  }
+  return bytes;
+}
+
+std::string unpacked(std::string_view bytes, int part) {
+  for (uint32_t size = 0;; bytes.remove_prefix(size)) {
+    bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&size), sizeof size));
+    if (part-- == 0) return std::string(bytes.substr(0, size));
+  }
+}
+
+void add_example(CacheTable::Writer& writer, const ScannedRow& row) {
+  const Clip& clip = row.clip;
+  const ClipPlace place{clip.offset, clip.channel, clip.mark};
+  writer.add(ExampleRecord{clip.length.samples, clip.length.rate, static_cast<uint32_t>(row.line)},
+             std::string(reinterpret_cast<const char*>(&place), sizeof place) +
+                 packed({row.file, clip.path.native(), row.id, row.speaker, row.text}));
+}
+
+// Released runs store the result, so for whole files and their texts it must never change.
+Key fold_content(Key content, const ScannedRow& row, CorpusOptions::Needs needs) {
+  content = digest(content.at(row.clip.length.samples).at(row.clip.length.rate), row.text);
+  if (row.clip.offset != 0 || row.clip.channel != kAllChannels)
+    content = content.at(row.clip.offset).at(row.clip.channel);
+  return needs == CorpusOptions::Needs::kSpeaker ? digest(content, row.speaker) : content;
+}
+
 }  // namespace
 
 struct Index::State {
-  explicit State(const Path& path) : manifest(path.string()), folder(audio_folder(path)) {
-    const Key name = digest({}, (folder / path.filename()).string());
+  State(const Path& path, CorpusOptions corpus_options)
+      : manifest(path.string()), options(std::move(corpus_options)), folder(named_folder(path)) {
+    std::error_code unknown;
+    const Path place = is_directory(path, unknown) ? canonical(path) : folder_of(path) / path.filename();
+    const Key name = digest({}, place.string()).at(static_cast<uint64_t>(options.needs)).at(options.pcm_rate);
     examples_path = cache_path(name, ".examples");
     faults_path = cache_path(name, ".faults");
   }
@@ -35,9 +81,10 @@ struct Index::State {
     examples = CacheTable::open(examples_path);
     faults = CacheTable::open(faults_path);
     if (!examples || !faults || examples->summary().source != faults->summary().source) return false;
-    const Key stamps = scan_corpus(manifest, ScanDepth::kStamp, threads, [&](std::span<const ScannedRow>) {
-      if (progress) progress(0);
-    });
+    const Key stamps =
+        scan_corpus(manifest, options, ScanDepth::kStamp, threads, [&](std::span<const ScannedRow>) {
+          if (progress) progress(0);
+        });
     return stamps.bits == examples->summary().source;
   }
 
@@ -47,26 +94,29 @@ struct Index::State {
     Key content;
     int64_t rows = 0;
     const Key stamps =
-        scan_corpus(manifest, ScanDepth::kMeasure, threads, [&](std::span<const ScannedRow> batch) {
+        scan_corpus(manifest, options, ScanDepth::kMeasure, threads, [&](std::span<const ScannedRow> batch) {
           for (const ScannedRow& row : batch) {
             if (!row.fault.empty()) {
-              fault_writer.add(FaultRecord{row.line}, row.fault);
+              fault_writer.add(FaultRecord{row.line}, packed({row.file, row.fault_kind, row.fault}));
               continue;
             }
-            example_writer.add(
-                ExampleRecord{row.length.samples, row.length.rate, static_cast<uint32_t>(row.line)},
-                row.path + '\0' + row.text);
-            content = digest(content.at(row.length.samples).at(row.length.rate), row.text);
+            add_example(example_writer, row);
+            content = fold_content(content, row, options.needs);
           }
           rows += std::ssize(batch);
           if (progress) progress(rows);
         });
-    if (rows == 0) throw InputError(manifest, ": has a header but no rows. List at least one audio file.");
+    if (rows == 0) throw InputError(manifest, ": has no rows. List at least one audio file.");
     examples = example_writer.finish({stamps.bits, content.bits});
     faults = fault_writer.finish({stamps.bits});
   }
 
+  std::string part(int64_t example, ExamplePart part) const {
+    return unpacked(std::string_view(examples->payload(example)).substr(sizeof(ClipPlace)), part);
+  }
+
   std::string manifest;
+  CorpusOptions options;
   Path folder, examples_path, faults_path;
   std::unique_ptr<const CacheTable> examples, faults;
   double seconds = 0;
@@ -74,9 +124,10 @@ struct Index::State {
   mutable std::vector<Fault> fault_list;
 };
 
-Index Index::open(const Path& manifest, int threads, const IndexProgress& progress) {
-  const InputFile must_exist(manifest);
-  const auto state = std::make_shared<State>(manifest);
+Index Index::open(const Path& manifest, int threads, const IndexProgress& progress,
+                  const CorpusOptions& options) {
+  if (std::error_code unknown; !is_directory(manifest, unknown)) const InputFile must_exist(manifest);
+  const auto state = std::make_shared<State>(manifest, options);
   if (!state->load_if_current(threads, progress)) state->build(threads, progress);
   Index index;
   index.state_ = state;
@@ -88,8 +139,10 @@ Index Index::open(const Path& manifest, int threads, const IndexProgress& progre
 const std::vector<Fault>& Index::faults() const {
   std::call_once(state_->faults_read, [&] {
     for (int64_t fault = 0; fault < fault_count(); ++fault) {
-      state_->fault_list.push_back(
-          {manifest(), state_->faults->record<FaultRecord>(fault).line, state_->faults->payload(fault)});
+      const std::string payload = state_->faults->payload(fault);
+      state_->fault_list.push_back({state_->folder / unpacked(payload, 0),
+                                    state_->faults->record<FaultRecord>(fault).line, unpacked(payload, 2),
+                                    unpacked(payload, 1)});
     }
   });
   return state_->fault_list;
@@ -101,20 +154,26 @@ int64_t Index::size() const { return state_->examples->size(); }
 double Index::seconds() const { return state_->seconds; }
 uint64_t Index::fingerprint() const { return state_->examples->summary().content; }
 int64_t Index::line(int64_t example) const { return state_->examples->record<ExampleRecord>(example).line; }
+Path Index::audio_path(int64_t example) const { return state_->part(example, kPath); }
+std::string Index::id(int64_t example) const { return state_->part(example, kId); }
+std::string Index::text(int64_t example) const { return state_->part(example, kText); }
+std::string Index::speaker(int64_t example) const { return state_->part(example, kSpeaker); }
 
 ClipLength Index::length(int64_t example) const {
   const auto record = state_->examples->record<ExampleRecord>(example);
   return {record.samples, record.rate};
 }
 
-Path Index::audio_path(int64_t example) const {
+Clip Index::clip(int64_t example) const {
   const std::string payload = state_->examples->payload(example);
-  return state_->folder / payload.substr(0, payload.find('\0'));
+  ClipPlace place{};
+  payload.copy(reinterpret_cast<char*>(&place), sizeof place);
+  return {unpacked(std::string_view(payload).substr(sizeof place), kPath), length(example), place.offset,
+          static_cast<int32_t>(place.channel), place.mark};
 }
 
-std::string Index::text(int64_t example) const {
-  const std::string payload = state_->examples->payload(example);
-  return payload.substr(payload.find('\0') + 1);
+Fault Index::fault(int64_t example, std::string message, std::string kind) const {
+  return {state_->folder / state_->part(example, kFile), line(example), std::move(message), std::move(kind)};
 }
 
 }  // namespace voxfit

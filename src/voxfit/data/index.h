@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "voxfit/audio/clip.h"
+#include "voxfit/data/corpus_options.h"
 #include "voxfit/data/fault.h"
 
 namespace voxfit {
@@ -14,15 +15,16 @@ namespace voxfit {
 // Told now and then, on the calling thread, how many rows are measured; may throw to stop the work.
 using IndexProgress = std::function<void(int64_t rows)>;
 
-// The sound rows of a manifest, with lengths measured from the audio. It is cached in cache_folder(), and
-// rebuilt when the manifest or any audio file has changed. Only a small fixed-size record per example is
-// mapped; paths and texts are read when asked for. Building streams, so its memory does not grow with the
-// manifest. Copies share the mapping, and every method may be called from many threads at once.
+// The sound rows of a corpus, with lengths measured from the audio. It is cached in cache_folder(), and
+// rebuilt when a list or any audio file has changed. Only a small fixed-size record per example is
+// mapped; paths and texts are read when asked for. Building streams: only lists that are joined by id take
+// memory by the row. Copies share the mapping, and every method may be called from many threads at once.
 class Index {
  public:
-  // Throws an InputError if the manifest as a whole is unusable (missing, no rows, no `path` column).
-  // A bad row becomes a fault and is left out, so size() can be zero.
-  static Index open(const Path& manifest, int threads, const IndexProgress& progress = {});
+  // `manifest` is a file or a folder. Throws an InputError if it is unusable as a whole (missing, no rows, no
+  // `path` column). A bad row becomes a fault and is left out, so size() can be zero.
+  static Index open(const Path& manifest, int threads, const IndexProgress& progress = {},
+                    const CorpusOptions& options = {});
 
   const std::string& manifest() const;
   const std::vector<Fault>& faults() const;  // read into memory by the first call
@@ -31,14 +33,21 @@ class Index {
   int64_t size() const;
   double seconds() const;  // of all examples
 
-  // Of the lengths and texts, in order: the same after the corpus has been moved or copied.
+  // Of the lengths and texts, and the speakers if they are needed, in order: the same after the corpus has
+  // been moved or copied.
   uint64_t fingerprint() const;
 
   ClipLength length(int64_t example) const;
-  int64_t line(int64_t example) const;
+  Clip clip(int64_t example) const;
   Path audio_path(int64_t example) const;
-  Clip clip(int64_t example) const { return {audio_path(example), length(example)}; }
-  std::string text(int64_t example) const;  // normalised; may be empty
+  std::string id(int64_t example) const;       // the list's own, else the path as written
+  std::string text(int64_t example) const;     // normalised; may be empty
+  std::string speaker(int64_t example) const;  // likewise
+
+  // The row's place, which may be in another file than the one named.
+  int64_t line(int64_t example) const;
+  std::string where(int64_t example) const { return fault(example, "").where(); }
+  Fault fault(int64_t example, std::string message, std::string kind = "") const;
 
  private:
   struct State;

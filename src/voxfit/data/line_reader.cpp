@@ -8,13 +8,12 @@
 
 namespace voxfit {
 
-std::string LineReader::where(int64_t line) const { return concat(file_.path().string(), ":", line, ": "); }
+std::string LineReader::where(int64_t line) const { return concat(stream_.path().string(), ":", line, ": "); }
 
 // False at the end of the file.
 bool LineReader::fill_buffer() {
   if (buffer_offset_ == buffer_.size()) {
-    buffer_ = file_.read(file_offset_, 64 * kKiB);
-    file_offset_ += std::ssize(buffer_);
+    buffer_ = stream_.next_block();
     buffer_offset_ = 0;
   }
   return !buffer_.empty();
@@ -47,7 +46,9 @@ std::optional<Line> LineReader::next() {
   while (fill_buffer()) {
     std::string text = take_line();
     if (!is_utf8(text) || text.find('\0') != std::string::npos) {
-      throw InputError(where(lines_taken_), "found bytes that are not UTF-8 text. Save the file as UTF-8.");
+      throw InputError(where(lines_taken_), "found bytes that are not ", stream_.encoding(),
+                       " text. Save the file as UTF-8 or, if it is data, name its encoding, as in "
+                       "data.encoding=gbk (or cp949, cp1252, utf-16).");
     }
     // Files joined end to end have a mark on later lines too.
     constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";

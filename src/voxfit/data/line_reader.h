@@ -6,6 +6,7 @@
 
 #include "voxfit/base/files.h"
 #include "voxfit/base/units.h"
+#include "voxfit/data/text_stream.h"
 
 namespace voxfit {
 
@@ -14,13 +15,14 @@ struct Line {
   std::string text;
 };
 
-// Streams the lines of a UTF-8 file that are not empty, without byte-order marks or line ends (LF, CRLF or
-// CR). Other bytes, or a line over the limit, throw an InputError with the file and the line.
+// Streams the lines of a text file that are not empty, as UTF-8, without byte-order marks or line ends (LF,
+// CRLF or CR). Bytes that are not text, or a line over the limit, throw an InputError with the file and line.
 class LineReader {
  public:
   static constexpr int64_t kLongestLine = kMiB;
 
-  explicit LineReader(const Path& path) : file_(path) {}
+  // For a file that data.encoding applies to; empty means UTF-8.
+  explicit LineReader(const Path& path, const std::string& encoding = "") : stream_(path, encoding) {}
 
   std::optional<Line> next();
 
@@ -35,8 +37,7 @@ class LineReader {
   bool fill_buffer();
   std::string take_line();
 
-  InputFile file_;
-  int64_t file_offset_ = 0;
+  TextStream stream_;
   std::string buffer_;
   size_t buffer_offset_ = 0;
   int64_t lines_taken_ = 0;

@@ -6,19 +6,45 @@
 #include <string>
 
 #include "voxfit/base/files.h"
-#include "voxfit/data/line_reader.h"
+#include "voxfit/data/corpus_options.h"
+#include "voxfit/data/fault.h"
 
 namespace voxfit {
 
-// One entry of a manifest, as it is written there.
-struct ManifestRow {
-  int64_t line = 0;
-  std::string path;
-  std::string text;
-  std::string fault;  // if not empty, why the row cannot be used
+// A stretch of a recording, in seconds.
+struct Segment {
+  double start = 0;
+  std::optional<double> end{};  // empty for the recording's own end
 };
 
-// Streams the rows of one format. Trouble with a row goes into its `fault`; trouble with the whole file
+// One entry of a corpus, as it is written there.
+struct ManifestRow {
+  std::string file;
+  int64_t line = 0;
+  std::string folder{};  // what `path` is relative to: an absolute path
+  std::string path{};
+  std::string id{};
+  std::string text{};
+  std::string speaker{};
+  std::optional<Segment> segment{};
+  int32_t channel = kAllChannels;
+  std::optional<double> declared_seconds{};
+  std::string fault{};  // if not empty, why the row cannot be used
+  std::string fault_kind{};
+
+  template <class... Parts>
+  ManifestRow& refuse(const char* kind, const Parts&... parts) {
+    fault_kind = kind;
+    fault = concat(parts...);
+    return *this;
+  }
+};
+
+inline constexpr const char* kMalformedRow = "malformed row";
+inline constexpr const char* kUnmatchedId = "unmatched id";
+inline constexpr const char* kRepeatedId = "repeated id";
+
+// Streams the rows of one format. Trouble with a row goes into its `fault`; trouble with a whole file
 // throws an InputError.
 class ManifestReader {
  public:
@@ -26,11 +52,14 @@ class ManifestReader {
   virtual std::optional<ManifestRow> next() = 0;
 };
 
-// Recognises the format from the content.
-std::unique_ptr<ManifestReader> open_manifest(const Path& path);
+// Recognises the format of a file or a folder.
+std::unique_ptr<ManifestReader> open_manifest(const Path& path, const CorpusOptions& options);
 
-// The formats. `lines` has at least one filled line.
-std::unique_ptr<ManifestReader> read_tsv(std::unique_ptr<LineReader> lines);
-std::unique_ptr<ManifestReader> read_json_lines(std::unique_ptr<LineReader> lines);
+// The formats.
+std::unique_ptr<ManifestReader> read_json_lines(const Path& path, const CorpusOptions& options);
+std::unique_ptr<ManifestReader> read_kaldi(const Path& wav_scp, const CorpusOptions& options);
+std::unique_ptr<ManifestReader> read_folder(const Path& folder, const CorpusOptions& options);
+// Null if the file is no table.
+std::unique_ptr<ManifestReader> read_table(const Path& path, const CorpusOptions& options);
 
 }  // namespace voxfit

@@ -3,61 +3,76 @@
 #include "voxfit/base/error.h"
 #include "voxfit/base/text.h"
 #include "voxfit/data/json_input.h"
-#include "voxfit/data/manifest.h"
+#include "voxfit/data/line_reader.h"
+#include "voxfit/data/manifest_fields.h"
 
 namespace voxfit {
 namespace {
 
-// A member that every row needs, under its name in any letter case.
-struct Member {
-  std::string_view name;
-  std::string spelling{};
-
-  bool claims(const std::string& key) {
-    if (lower_case(key) != name) return false;
-    if (!spelling.empty()) throw InputError("the key \"", name, "\" appears twice.");
-    spelling = key;
-    return true;
-  }
-
-  std::string value_in(const nlohmann::json& object) const {
-    if (spelling.empty()) throw InputError("the key \"", name, "\" is missing.");
-    const nlohmann::json& value = object.at(spelling);
-    if (!value.is_string())
-      throw InputError("\"", name, "\" is of type ", value.type_name(), ", not a string.");
-    return value.get<std::string>();
-  }
-};
-
 class JsonLinesReader final : public ManifestReader {
  public:
-  explicit JsonLinesReader(std::unique_ptr<LineReader> lines) : lines_(std::move(lines)) {}
+  JsonLinesReader(const Path& path, const CorpusOptions& options)
+      : path_(path),
+        needs_(options.needs),
+        lines_(path, options.encoding),
+        base_(path, options.audio_folder) {}
 
   std::optional<ManifestRow> next() override {
-    const auto line = lines_->next_filled();
+    const auto line = lines_.next_filled();
     if (!line) return {};
+    ManifestRow row{path_, line->number};
+    std::vector<std::string> values;
     try {
-      Member path{"path"};
-      Member text{"text"};
-      const auto object = parse_json(
-          line->text, [&](const std::string& key) { return path.claims(key) || text.claims(key); });
-      return ManifestRow{line->number, path.value_in(object), text.value_in(object), ""};
+      values = values_in(line->text);
     } catch (const InputError& error) {
-      return ManifestRow{
-          line->number, "", "",
-          concat(error.what(),
-                 R"( Each line must be one object, such as {"path": "a.wav", "text": "yes"}.)")};
+      return row.refuse(
+          kMalformedRow, error.what(), R"( Each line must be one object, such as {"path": "a.wav", )",
+          needs_ == CorpusOptions::Needs::kSpeaker ? R"("speaker": "ann"}.)" : R"("text": "yes"}.)");
     }
+    roles_.fill(row, values, base_);
+    return row;
   }
 
  private:
-  std::unique_ptr<LineReader> lines_;
+  // Also sets `roles_` for them.
+  std::vector<std::string> values_in(const std::string& line) {
+    std::vector<std::string> keys;
+    const auto object = parse_json(line, [&](const std::string& key) {
+      if (!FieldRoles::is_known(key)) return false;
+      keys.push_back(key);
+      return true;
+    });
+    if (keys != keys_) roles_ = FieldRoles(keys_ = keys);
+    if (const std::string lack = roles_.lack(needs_); !lack.empty())
+      throw InputError("found ", lack, " key.");
+    std::vector<std::string> values(keys.size());
+    for (const Role role : FieldRoles::kRoles) {
+      const auto place = roles_.place_of(role);
+      if (!place) continue;
+      const nlohmann::json& value = object.at(keys[*place]);
+      if (value.is_string()) {
+        values[*place] = value.get<std::string>();
+      } else if (value.is_number() && role != Role::kPath && role != Role::kText) {
+        values[*place] = value.dump();
+      } else if (roles_.is_needed(role, needs_) && !(role == Role::kOffset && value.is_null())) {
+        throw InputError("\"", keys[*place], "\" is of type ", value.type_name(), ", not a string.");
+      }
+    }
+    return values;
+  }
+
+  std::string path_;
+  CorpusOptions::Needs needs_;
+  LineReader lines_;
+  PathBase base_;
+  std::vector<std::string> keys_;
+  FieldRoles roles_{keys_};
 };
 
 }  // namespace
 
-std::unique_ptr<ManifestReader> read_json_lines(std::unique_ptr<LineReader> lines) {
-  return std::make_unique<JsonLinesReader>(std::move(lines));
+std::unique_ptr<ManifestReader> read_json_lines(const Path& path, const CorpusOptions& options) {
+  return std::make_unique<JsonLinesReader>(path, options);
 }
 
 }  // namespace voxfit

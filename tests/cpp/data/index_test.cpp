@@ -145,7 +145,7 @@ TEST_F(Indexing, AnUnusableManifestIsRefusedWithTheLineAndTheCause) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"\n", "list: is empty"},
       {"path\ttext\n", "no rows"},
-      {"path,text\na.wav,x\n", "list:1: found no \"path\""},
+      {"clip,text\na.wav,x\n", "list:1: found no \"path\""},
       {"path\ttext\tText\n", "more than one \"text\""},
       {clean + "a.wav\tcaf\xe9\n", "list:4: found bytes that are not UTF-8"},
       {clean + std::string(2 << 20, 'x'), "list:4: the line is longer"}};
