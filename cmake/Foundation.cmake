@@ -21,6 +21,7 @@ endfunction()
 
 voxfit_find_dependency(nlohmann_json nlohmann-json3-dev nlohmann/json.hpp)
 voxfit_find_dependency(sndfile libsndfile1-dev sndfile.h sndfile)
+voxfit_find_dependency(mpg123 libmpg123-dev mpg123.h mpg123)
 voxfit_find_dependency(soxr libsoxr-dev soxr.h soxr)
 voxfit_find_dependency(kissfft libkissfft-dev kissfft/kiss_fftr.h kissfft-float)
 voxfit_find_dependency(utf8proc libutf8proc-dev utf8proc.h utf8proc)
@@ -39,4 +40,4 @@ target_compile_options(voxfit_foundation PRIVATE -fopenmp-simd)
 target_include_directories(voxfit_foundation PUBLIC ${voxfit_source_dir})
 target_link_libraries(voxfit_foundation
   PUBLIC voxfit::nlohmann_json Threads::Threads
-  PRIVATE voxfit::sndfile voxfit::soxr voxfit::kissfft voxfit::utf8proc voxfit::zlib)
+  PRIVATE voxfit::sndfile voxfit::mpg123 voxfit::soxr voxfit::kissfft voxfit::utf8proc voxfit::zlib)

@@ -6,7 +6,8 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-libraries=(libsndfile1-dev libsoxr-dev libkissfft-dev libutf8proc-dev zlib1g-dev nlohmann-json3-dev libgtest-dev libgmock-dev)
+libraries=(libsndfile1-dev libmpg123-dev libsoxr-dev libkissfft-dev libutf8proc-dev zlib1g-dev nlohmann-json3-dev
+  libgtest-dev libgmock-dev)
 tools=(g++ ccache espeak-ng python3-dev python3-venv)
 python=${PYTHON:-python3}
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <string>
 
 #include "voxfit/base/error.h"
 #include "voxfit/base/files.h"
@@ -49,10 +50,19 @@ struct Clip {
 void read_clip(const Clip& clip, int64_t first, int64_t count,
                const std::function<void(std::span<const float>)>& use);
 
+struct MeasureOptions {
+  int32_t channel = kAllChannels;
+  int32_t pcm_rate = kUsualPcmRate;
+  bool decode_all = false;  // also where the last sample vouches for the length
+};
+
+struct Measurement : Clip {
+  std::string doubt{};  // if not empty, why this may not be the whole recording
+};
+
 // The whole file, with the length that reading it will really give. Throws an InputError with the path and
-// the cause if it is missing, unreadable, not audio, empty, or a WAV or FLAC file that is cut short. A file
-// that states no exact length is decoded to its end.
-Clip measure_file(const Path& path, int32_t channel = kAllChannels, int32_t pcm_rate = kUsualPcmRate);
+// the cause if it is missing, unreadable, not audio, empty, or a WAV or FLAC file that is cut short.
+Measurement measure_file(const Path& path, const MeasureOptions& options = {});
 inline ClipLength measure_clip(const Path& path) { return measure_file(path).length; }
 
 }  // namespace voxfit

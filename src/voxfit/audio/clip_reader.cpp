@@ -1,19 +1,19 @@
 #include "voxfit/audio/clip_reader.h"
 
-#include <unistd.h>
-
-#include <array>
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <numeric>
 
+#include "voxfit/audio/clip_header.h"
 #include "voxfit/base/digest.h"
-#include "voxfit/base/text.h"
+#include "voxfit/base/units.h"
 
 namespace voxfit {
 namespace {
 
 constexpr int kBlockValues = 8192;
+constexpr int64_t kLargestHeader = 32 * kMiB;
 
 // Far above any real recording, yet low enough for the power spectrum to stay finite.
 constexpr float kLoudestSample = 0x1p31F;
@@ -23,11 +23,13 @@ bool is_placeholder(int64_t bytes) {
   return bytes % (int64_t{1} << 31) >= 0x7fff0000 || bytes == int64_t{1} << 31;
 }
 
+ClipSource& source_at(void* source) { return *static_cast<ClipSource*>(source); }
+
 }  // namespace
 
 ClipReader::ClipReader(const Path& path, int32_t channel, int32_t pcm_rate) : file_(path), channel_(channel) {
   if (file_.size() == 0) throw AudioError("empty audio", path, "is empty (0 bytes). Replace the file.");
-  if (is_headerless()) {
+  if (is_headerless(file_)) {
     info_.samplerate = pcm_rate;
     info_.channels = 1;
     info_.format = SF_FORMAT_RAW | SF_FORMAT_PCM_16 | SF_ENDIAN_LITTLE;
@@ -43,16 +45,8 @@ ClipReader::ClipReader(const Path& path, int32_t channel, int32_t pcm_rate) : fi
                      " channels, but the list asks for number ", channel + 1,
                      ", counting from 1. Correct the list.");
   }
+  if ((info_.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG) mp3_.emplace(source_, rate(), info_.channels);
   block_.resize(kBlockValues);
-}
-
-// libsndfile is not asked, since it takes many a first sample for the start of an MP3 frame.
-bool ClipReader::is_headerless() const {
-  const std::string extension = lower_case(file_.path().extension().string());
-  if (extension != ".pcm" && extension != ".raw") return false;
-  const std::string start = file_.read(0, 4);
-  return std::ranges::none_of(std::array{"RIFF", "RIFX", "RF64", "FORM", "NIST", "fLaC", "OggS"},
-                              [&](const char* magic) { return start == magic; });
 }
 
 uint64_t ClipReader::mark() const {
@@ -64,22 +58,28 @@ uint64_t ClipReader::mark() const {
 }
 
 void ClipReader::open() {
+  SF_VIRTUAL_IO calls{
+      .get_filelen = [](void* source) { return source_at(source).size(); },
+      .seek = [](sf_count_t offset, int whence,
+                 void* source) { return source_at(source).seek(offset, whence); },
+      .read = [](void* to, sf_count_t count, void* source) { return source_at(source).read(to, count); },
+      .write = nullptr,
+      .tell = [](void* source) { return source_at(source).position(); }};
   sound_.reset();
-  ::lseek(file_.descriptor(), 0, SEEK_SET);
-  // libsndfile closes the descriptor when it fails, even if told not to, so it gets its own.
-  const int descriptor = ::dup(file_.descriptor());
-  if (descriptor < 0) throw Error(file_.path().string(), ": cannot open it: too many files are open.");
-  sound_.reset(sf_open_fd(descriptor, SFM_READ, &info_, SF_TRUE));
-  // Its reason is left out because it keeps one for all threads.
-  if (!sound_) {
-    throw InputError(file_.path().string(), ": is not audio in a known format, or its header is damaged. ",
-                     "Convert it to WAV, FLAC, MP3, Ogg or Opus.");
+  source_.seek(0, SEEK_SET);
+  source_.allow(kLargestHeader);
+  sound_.reset(sf_open_virtual(&calls, SFM_READ, &info_, &source_));
+  if (source_.exhausted()) {
+    throw AudioError("audio over the limit", file_.path(), "has a header larger than the limit of ",
+                     format_bytes(kLargestHeader), ". Remove its pictures and tags, or convert it again.");
   }
+  if (!sound_) throw InputError(file_.path().string(), ": ", why_undecodable(file_));
+  source_.allow(ClipSource::kAnyAmount);
 }
 
 // Zero unless the samples are stored uncompressed.
 int64_t ClipReader::sample_bytes() const {
-  switch (info_.format & SF_FORMAT_SUBMASK) {
+  switch (encoding()) {
     case SF_FORMAT_PCM_S8:
     case SF_FORMAT_PCM_U8:
     case SF_FORMAT_ULAW:
@@ -116,12 +116,12 @@ void ClipReader::reopen_if_unfinished() {
   if (info_.frames > 0 || riff.size() < 8 || !riff.starts_with("RIFF")) return;
   uint32_t riff_bytes = 0;
   std::memcpy(&riff_bytes, &riff[4], sizeof riff_bytes);
-  sf_count_t start = ::lseek(file_.descriptor(), 0, SEEK_CUR);
+  sf_count_t start = source_.position();
   if (riff_bytes > start && !is_placeholder(riff_bytes)) return;
-  info_.format = SF_FORMAT_RAW | SF_ENDIAN_LITTLE | (info_.format & SF_FORMAT_SUBMASK);
+  info_.format = SF_FORMAT_RAW | SF_ENDIAN_LITTLE | encoding();
   open();
   sf_command(sound_.get(), SFC_SET_RAW_START_OFFSET, &start, sizeof start);
-  skip_to(0);
+  sf_seek(sound_.get(), 0, SEEK_SET);
 }
 
 std::optional<int64_t> ClipReader::promised_samples() const {
@@ -133,19 +133,39 @@ std::optional<int64_t> ClipReader::promised_samples() const {
   return {};
 }
 
-bool ClipReader::holds_floats() const {
-  const int encoding = info_.format & SF_FORMAT_SUBMASK;
-  return encoding == SF_FORMAT_FLOAT || encoding == SF_FORMAT_DOUBLE;
+std::optional<int64_t> ClipReader::likely_samples() {
+  if (mp3_) return mp3_->count_samples();
+  if (const auto promised = promised_samples()) return promised;
+  // A damaged page in an Ogg file shortens it without a trace at its end.
+  return sample_bytes() > 0 && info_.frames != SF_COUNT_MAX ? std::optional(info_.frames) : std::nullopt;
 }
 
-bool ClipReader::can_skip() const { return sample_bytes() > 0; }
+bool ClipReader::holds_floats() const {
+  return encoding() == SF_FORMAT_FLOAT || encoding() == SF_FORMAT_DOUBLE;
+}
 
-bool ClipReader::skip_to(int64_t sample) { return sf_seek(sound_.get(), sample, SEEK_SET) == sample; }
+std::optional<int64_t> ClipReader::skip_toward(int64_t sample) {
+  // An MP3 frame borrows bits from those before it.
+  constexpr int64_t kMp3RunUp = 8192;
+  // libsndfile lands in the wrong place in the last page of a Vorbis stream.
+  constexpr int64_t kLongestVorbisPage = 255 * 4096;
+  if (mp3_) {
+    sample -= kMp3RunUp;
+  } else if (encoding() == SF_FORMAT_VORBIS) {
+    sample = std::min(sample, info_.frames - kLongestVorbisPage);
+  } else if (sample_bytes() == 0 && encoding() != SF_FORMAT_OPUS) {
+    return 0;
+  }
+  if (sample <= 0) return 0;
+  const bool arrived = mp3_ ? mp3_->skip_to(sample) : sf_seek(sound_.get(), sample, SEEK_SET) == sample;
+  return arrived ? std::optional(sample) : std::nullopt;
+}
 
 std::span<const float> ClipReader::next_block() {
   const int channels = info_.channels;
   float* samples = block_.data();
-  const int64_t count = sf_readf_float(sound_.get(), samples, kBlockValues / channels);
+  const int64_t count = mp3_ ? mp3_->read(samples, kBlockValues / channels)
+                             : sf_readf_float(sound_.get(), samples, kBlockValues / channels);
   if (channels > 1) {
     for (int64_t sample = 0; sample < count; ++sample) {
       const float* first = samples + sample * channels;

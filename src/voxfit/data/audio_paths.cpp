@@ -74,6 +74,11 @@ void PathBase::place(ManifestRow& row, Rule rule) {
     row.refuse(kMalformedRow, "the path is ", excerpt(row.path), ", but must name an audio file.");
     return;
   }
+  if (row.path.starts_with("http://") || row.path.starts_with("https://") || row.path.starts_with("s3://")) {
+    row.refuse("missing audio", excerpt(row.path),
+               " is an address, but a file is needed. Download it, and list its path.");
+    return;
+  }
   if (!decided_ && !as_typed(row.path).starts_with('/')) decide(row, rule);
   row.folder = base_;
   if (row.id.empty()) row.id = row.path;

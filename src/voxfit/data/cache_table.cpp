@@ -14,7 +14,7 @@ namespace voxfit {
 namespace {
 
 // Raise this when a table's layout changes, or what is derived from the same inputs.
-constexpr uint64_t kCacheVersion = 2;
+constexpr uint64_t kCacheVersion = 3;
 
 constexpr int64_t kBlockBytes = 64 * kKiB;
 

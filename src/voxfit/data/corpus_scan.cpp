@@ -25,16 +25,16 @@ struct Recording {
   std::string folder, path;
   int32_t channel = kAllChannels;
   Key stamp{};
-  Clip clip{};
+  Measurement clip{};
   std::string fault{}, fault_kind{};
 
-  void scan(ScanDepth depth, int32_t pcm_rate) {
+  void scan(ScanDepth depth, const CorpusOptions& options) {
     // Stamped before it is measured, so that a change in between shows the next time.
     const auto found = locate_file(folder, path);
     stamp = digest(digest(found.value_or(Key{}), folder), path);
     if (depth == ScanDepth::kStamp) return;
     try {
-      clip = measure_file(Path(folder) / path, channel, pcm_rate);
+      clip = measure_file(Path(folder) / path, {channel, options.pcm_rate, options.decode_all});
     } catch (const AudioError& error) {
       fault = error.what();
       fault_kind = error.kind;
@@ -49,9 +49,10 @@ Key stamp_of(const ManifestRow& row, Key stamp) {
   for (const std::string* part : {&row.file, &row.id, &row.text, &row.speaker, &row.fault})
     stamp = digest(stamp, *part);
   const Segment segment = row.segment.value_or(Segment{-1});
-  for (const double number : {segment.start, segment.end.value_or(-1), row.declared_seconds.value_or(-1)})
+  for (const double number :
+       {segment.start, segment.end.value_or(-1), row.speed, row.declared_seconds.value_or(-1)})
     stamp = stamp.at(std::bit_cast<uint64_t>(number));
-  return stamp.at(row.line).at(row.channel);
+  return stamp.at(row.line).at(row.channel).at(row.has_unread_times ? 1 : 0);
 }
 
 void cut_segment(const Segment& segment, ScannedRow& row) {
@@ -64,7 +65,7 @@ void cut_segment(const Segment& segment, ScannedRow& row) {
   };
   if (segment.start < 0 || end > length.seconds() + kMostOvershoot ||
       sample_at(end) <= sample_at(segment.start)) {
-    row.refuse("segment outside its audio", "the segment runs from ", segment.start, " to ", end, " s, but ",
+    row.refuse(kStraySegment, "the segment runs from ", segment.start, " to ", end, " s, but ",
                row.clip.path.string(), " runs from 0 to ", length.seconds(), " s. Correct the times.");
     return;
   }
@@ -72,14 +73,39 @@ void cut_segment(const Segment& segment, ScannedRow& row) {
   length.samples = sample_at(end) - row.clip.offset;
 }
 
+void note_doubts(ScannedRow& row, const Measurement& measured) {
+  // Lists round their lengths, and MP3 decoders differ by a frame or two.
+  constexpr double kSlackSeconds = 0.1;
+  const double seconds = row.clip.length.seconds();
+  const std::string& path = measured.path.native();
+  if (!measured.doubt.empty()) {
+    row.notice_kind = "audio that may be incomplete";
+    row.notice = concat(path, ": ", measured.doubt);
+  } else if (std::abs(row.declared_seconds.value_or(seconds) - seconds) <= kSlackSeconds) {
+    return;
+  } else if (row.has_unread_times) {
+    row.notice_kind = "start and end not read";
+    row.notice =
+        concat("the row's start and end are ", *row.declared_seconds, " apart, but all ", seconds, " s of ",
+               path, " are used. For a part of a file, use NeMo's offset or Kaldi's segments.");
+  } else {
+    row.notice_kind = "wrong declared length";
+    row.notice = concat(path, " is listed as ", *row.declared_seconds, " s, but lasts ", seconds,
+                        " s, which is used.");
+  }
+}
+
 void complete(ScannedRow& row, const Recording& recording, CorpusOptions::Needs needs) {
-  row.clip = recording.clip;
+  row.clip = static_cast<const Clip&>(recording.clip);
   row.fault = recording.fault;
   row.fault_kind = recording.fault_kind;
   if (row.fault.empty() && row.segment) cut_segment(*row.segment, row);
+  if (!row.fault.empty()) return;
+  row.clip.length.rate = static_cast<int32_t>(std::lround(row.clip.length.rate * row.speed));
+  note_doubts(row, recording.clip);
   row.text = normalize_text(row.text);
   row.speaker = normalize_text(row.speaker);
-  if (row.fault.empty() && row.speaker.empty() && needs == CorpusOptions::Needs::kSpeaker)
+  if (row.speaker.empty() && needs == CorpusOptions::Needs::kSpeaker)
     row.refuse("no speaker", "the speaker is empty. Fill it in, or remove the row.");
 }
 
@@ -103,6 +129,8 @@ class Scanner {
     });
     return batch;
   }
+
+  double share_read() const { return std::clamp(reader_->share_read(), 0.0, 1.0); }
 
  private:
   std::vector<ScannedRow> read_batch() {
@@ -136,7 +164,7 @@ class Scanner {
       recordings[at] = &entry->second;
     }
     for_each_in_parallel(std::ssize(unseen), threads_,
-                         [&](int64_t at) { unseen[at]->scan(depth_, options_.pcm_rate); });
+                         [&](int64_t at) { unseen[at]->scan(depth_, options_); });
     return recordings;
   }
 
@@ -156,12 +184,12 @@ Path named_folder(const Path& manifest) {
 }
 
 Key scan_corpus(const Path& manifest, const CorpusOptions& options, ScanDepth depth, int threads,
-                const std::function<void(std::span<const ScannedRow>)>& use) {
+                const std::function<void(std::span<const ScannedRow>, double)>& use) {
   Scanner scanner(manifest, options, depth, threads);
   Key stamps;
   for (auto batch = scanner.next_batch(); !batch.empty(); batch = scanner.next_batch()) {
     for (const ScannedRow& row : batch) stamps = stamps.at(row.stamp.bits);
-    use(batch);
+    use(batch, scanner.share_read());
   }
   return stamps;
 }

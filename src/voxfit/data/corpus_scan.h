@@ -14,6 +14,7 @@ namespace voxfit {
 // named_folder().
 struct ScannedRow : ManifestRow {
   Clip clip{};
+  std::string notice{}, notice_kind{};
   Key stamp{};  // changes whenever the row or its audio file does
 };
 
@@ -28,6 +29,6 @@ Path named_folder(const Path& manifest);
 // Goes through a corpus on `threads` threads, and hands its rows to `use` in order, a batch at a time, on
 // the calling thread. Returns the digest of all stamps, which is the same at either depth.
 Key scan_corpus(const Path& manifest, const CorpusOptions& options, ScanDepth depth, int threads,
-                const std::function<void(std::span<const ScannedRow>)>& use);
+                const std::function<void(std::span<const ScannedRow>, double share_read)>& use);
 
 }  // namespace voxfit

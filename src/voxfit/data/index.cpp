@@ -72,43 +72,64 @@ struct Index::State {
       : manifest(path.string()), options(std::move(corpus_options)), folder(named_folder(path)) {
     std::error_code unknown;
     const Path place = is_directory(path, unknown) ? canonical(path) : folder_of(path) / path.filename();
-    const Key name = digest({}, place.string()).at(static_cast<uint64_t>(options.needs)).at(options.pcm_rate);
+    const Key name = digest({}, place.string())
+                         .at(static_cast<uint64_t>(options.needs))
+                         .at(options.pcm_rate)
+                         .at(options.decode_all ? 1 : 0);
     examples_path = cache_path(name, ".examples");
     faults_path = cache_path(name, ".faults");
+    notices_path = cache_path(name, ".notices");
   }
 
   bool load_if_current(int threads, const IndexProgress& progress) {
     examples = CacheTable::open(examples_path);
     faults = CacheTable::open(faults_path);
-    if (!examples || !faults || examples->summary().source != faults->summary().source) return false;
-    const Key stamps =
-        scan_corpus(manifest, options, ScanDepth::kStamp, threads, [&](std::span<const ScannedRow>) {
-          if (progress) progress(0);
-        });
+    notices = CacheTable::open(notices_path);
+    const auto matches = [&](const auto& table) {
+      return table && table->summary().source == examples->summary().source;
+    };
+    if (!examples || !matches(faults) || !matches(notices)) return false;
+    const Key stamps = scan_corpus(manifest, options, ScanDepth::kStamp, threads,
+                                   [&](std::span<const ScannedRow>, double share) {
+                                     if (progress) progress({0, share});
+                                   });
     return stamps.bits == examples->summary().source;
   }
 
   void build(int threads, const IndexProgress& progress) {
     CacheTable::Writer example_writer(examples_path);
     CacheTable::Writer fault_writer(faults_path);
+    CacheTable::Writer notice_writer(notices_path);
     Key content;
     int64_t rows = 0;
-    const Key stamps =
-        scan_corpus(manifest, options, ScanDepth::kMeasure, threads, [&](std::span<const ScannedRow> batch) {
+    const Key stamps = scan_corpus(
+        manifest, options, ScanDepth::kMeasure, threads,
+        [&](std::span<const ScannedRow> batch, double share) {
           for (const ScannedRow& row : batch) {
             if (!row.fault.empty()) {
               fault_writer.add(FaultRecord{row.line}, packed({row.file, row.fault_kind, row.fault}));
               continue;
             }
+            if (!row.notice.empty())
+              notice_writer.add(FaultRecord{row.line}, packed({row.file, row.notice_kind, row.notice}));
             add_example(example_writer, row);
             content = fold_content(content, row, options.needs);
           }
           rows += std::ssize(batch);
-          if (progress) progress(rows);
+          if (progress) progress({rows, share});
         });
     if (rows == 0) throw InputError(manifest, ": has no rows. List at least one audio file.");
     examples = example_writer.finish({stamps.bits, content.bits});
     faults = fault_writer.finish({stamps.bits});
+    notices = notice_writer.finish({stamps.bits});
+  }
+
+  void list(const CacheTable& table, const FaultSink& sink) const {
+    for (int64_t entry = 0; entry < table.size(); ++entry) {
+      const std::string payload = table.payload(entry);
+      sink({folder / unpacked(payload, 0), table.record<FaultRecord>(entry).line, unpacked(payload, 2),
+            unpacked(payload, 1)});
+    }
   }
 
   std::string part(int64_t example, ExamplePart part) const {
@@ -117,8 +138,8 @@ struct Index::State {
 
   std::string manifest;
   CorpusOptions options;
-  Path folder, examples_path, faults_path;
-  std::unique_ptr<const CacheTable> examples, faults;
+  Path folder, examples_path, faults_path, notices_path;
+  std::unique_ptr<const CacheTable> examples, faults, notices;
   double seconds = 0;
   mutable std::once_flag faults_read;
   mutable std::vector<Fault> fault_list;
@@ -138,15 +159,12 @@ Index Index::open(const Path& manifest, int threads, const IndexProgress& progre
 
 const std::vector<Fault>& Index::faults() const {
   std::call_once(state_->faults_read, [&] {
-    for (int64_t fault = 0; fault < fault_count(); ++fault) {
-      const std::string payload = state_->faults->payload(fault);
-      state_->fault_list.push_back({state_->folder / unpacked(payload, 0),
-                                    state_->faults->record<FaultRecord>(fault).line, unpacked(payload, 2),
-                                    unpacked(payload, 1)});
-    }
+    state_->list(*state_->faults, [&](const Fault& fault) { state_->fault_list.push_back(fault); });
   });
   return state_->fault_list;
 }
+
+void Index::list_notices(const FaultSink& sink) const { state_->list(*state_->notices, sink); }
 
 int64_t Index::fault_count() const { return state_->faults->size(); }
 const std::string& Index::manifest() const { return state_->manifest; }

@@ -12,8 +12,16 @@
 
 namespace voxfit {
 
-// Told now and then, on the calling thread, how many rows are measured; may throw to stop the work.
-using IndexProgress = std::function<void(int64_t rows)>;
+// How far measuring has come. It reads as the number of rows, which is zero while a cached index is checked.
+struct RowsMeasured {
+  int64_t rows;
+  double share;  // of the corpus, roughly
+
+  operator int64_t() const { return rows; }  // NOLINT(google-explicit-constructor)
+};
+
+// Told now and then, on the calling thread; may throw to stop the work.
+using IndexProgress = std::function<void(RowsMeasured)>;
 
 // The sound rows of a corpus, with lengths measured from the audio. It is cached in cache_folder(), and
 // rebuilt when a list or any audio file has changed. Only a small fixed-size record per example is
@@ -29,6 +37,9 @@ class Index {
   const std::string& manifest() const;
   const std::vector<Fault>& faults() const;  // read into memory by the first call
   int64_t fault_count() const;
+
+  // Doubts about rows that are in use, such as a declared length that is wrong.
+  void list_notices(const FaultSink& sink) const;
 
   int64_t size() const;
   double seconds() const;  // of all examples

@@ -30,6 +30,7 @@ class KeyedList {
 
   // The lines in order, once.
   std::optional<KeyedLine> next();
+  double share_read() const { return lines_.share_read(); }
 
   // How many lines have this id, and the first of them.
   size_t count(const std::string& id) const { return entries_of(id).size(); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "voxfit/base/files.h"
@@ -15,7 +16,7 @@ struct ListedLength {
 };
 
 // A header that names the columns `seconds` and `tokens`, then a row of numbers for each utterance.
-// Tabs, spaces, commas or semicolons separate them.
-std::vector<ListedLength> read_length_table(const Path& path);
+// Tabs, commas, semicolons or spaces separate them.
+std::vector<ListedLength> read_length_table(const Path& path, const std::string& encoding = "");
 
 }  // namespace voxfit

@@ -1,6 +1,7 @@
 #include "voxfit/data/line_reader.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "voxfit/base/error.h"
@@ -10,9 +11,16 @@ namespace voxfit {
 
 std::string LineReader::where(int64_t line) const { return concat(stream_.path().string(), ":", line, ": "); }
 
+double LineReader::share_read() const {
+  const double in_buffer =
+      buffer_.empty() ? 1 : static_cast<double>(buffer_offset_) / static_cast<double>(buffer_.size());
+  return std::lerp(share_before_buffer_, stream_.share_read(), in_buffer);
+}
+
 // False at the end of the file.
 bool LineReader::fill_buffer() {
   if (buffer_offset_ == buffer_.size()) {
+    share_before_buffer_ = stream_.share_read();
     buffer_ = stream_.next_block();
     buffer_offset_ = 0;
   }

@@ -30,6 +30,8 @@ class LineReader {
   const Line* peek_filled();
   std::optional<Line> next_filled();
 
+  double share_read() const;  // from 0 to 1
+
   // "train.tsv:12: ", to open a message.
   std::string where(int64_t line) const;
 
@@ -40,6 +42,7 @@ class LineReader {
   TextStream stream_;
   std::string buffer_;
   size_t buffer_offset_ = 0;
+  double share_before_buffer_ = 0;
   int64_t lines_taken_ = 0;
   std::optional<Line> peeked_;
 };

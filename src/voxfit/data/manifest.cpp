@@ -1,5 +1,6 @@
 #include "voxfit/data/manifest.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "voxfit/base/error.h"
@@ -24,6 +25,8 @@ class PathListReader final : public ManifestReader {
     return row;
   }
 
+  double share_read() const override { return lines_.share_read(); }
+
  private:
   std::string path_;
   LineReader lines_;
@@ -34,7 +37,9 @@ class PathListReader final : public ManifestReader {
 class ListOfListsReader final : public ManifestReader {
  public:
   ListOfListsReader(const Path& path, const CorpusOptions& options)
-      : lists_(path, options.encoding, ""), options_(options) {}
+      : lists_(path, options.encoding, ""), options_(options) {
+    for (LineReader lines(path, options.encoding); lines.next_filled();) ++listed_;
+  }
 
   std::optional<ManifestRow> next() override {
     while (true) {
@@ -43,14 +48,21 @@ class ListOfListsReader final : public ManifestReader {
       if (!list || !list->fault.empty()) return list;
       if (!locate_file(list->folder, list->path))
         return list->refuse("missing list", list->path, ": no such file. Check the path.");
+      ++opened_;
       current_ = read_json_lines(Path(list->folder) / list->path, options_);
     }
+  }
+
+  double share_read() const override {
+    return (static_cast<double>(opened_) - 1 + (current_ ? current_->share_read() : 1)) /
+           static_cast<double>(std::max<int64_t>(listed_, 1));
   }
 
  private:
   PathListReader lists_;
   CorpusOptions options_;
   std::unique_ptr<ManifestReader> current_;
+  int64_t listed_ = 0, opened_ = 0;
 };
 
 bool names_json_lines(std::string_view line) {

@@ -28,8 +28,10 @@ struct ManifestRow {
   std::string speaker{};
   std::optional<Segment> segment{};
   int32_t channel = kAllChannels;
+  double speed = 1;  // at which the audio is played
   std::optional<double> declared_seconds{};
-  std::string fault{};  // if not empty, why the row cannot be used
+  bool has_unread_times = false;  // then `declared_seconds` lie between them
+  std::string fault{};            // if not empty, why the row cannot be used
   std::string fault_kind{};
 
   template <class... Parts>
@@ -41,6 +43,7 @@ struct ManifestRow {
 };
 
 inline constexpr const char* kMalformedRow = "malformed row";
+inline constexpr const char* kStraySegment = "segment outside its audio";
 inline constexpr const char* kUnmatchedId = "unmatched id";
 inline constexpr const char* kRepeatedId = "repeated id";
 
@@ -50,6 +53,7 @@ class ManifestReader {
  public:
   virtual ~ManifestReader() = default;
   virtual std::optional<ManifestRow> next() = 0;
+  virtual double share_read() const = 0;  // roughly, from 0 to 1
 };
 
 // Recognises the format of a file or a folder.

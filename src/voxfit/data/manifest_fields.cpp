@@ -20,6 +20,8 @@ const std::array<std::vector<std::string_view>, FieldRoles::kRoles.size()>& usua
       {"id", "key", "utt_id", "utterance_id", "utt"},
       {"duration", "seconds", "dur", "source_len"},
       {"offset"},
+      {"start", "start_time", "begin", "begin_time"},
+      {"end", "end_time", "stop"},
   }};
   return names;
 }
@@ -66,7 +68,7 @@ std::string FieldRoles::lack(CorpusOptions::Needs needs) const {
   return "";
 }
 
-void FieldRoles::fill(ManifestRow& row, std::span<std::string> values, PathBase& base) const {
+void FieldRoles::fill(ManifestRow& row, std::span<std::string> values) const {
   const auto value = [&](Role role) { return place_of(role) ? std::move(values[*place_of(role)]) : ""; };
   row.path = value(Role::kPath);
   row.text = value(Role::kText);
@@ -77,6 +79,11 @@ void FieldRoles::fill(ManifestRow& row, std::span<std::string> values, PathBase&
   row.declared_seconds = parse_number(seconds);
   // FunASR counts frames of 10 ms.
   if (row.declared_seconds && name_of(Role::kSeconds) == "source_len") *row.declared_seconds /= 100;
+
+  const auto from = parse_number(value(Role::kStart));
+  const auto to = parse_number(value(Role::kEnd));
+  row.has_unread_times = from && to && place_of(Role::kText);
+  if (row.has_unread_times && !is_needed(Role::kOffset, {})) row.declared_seconds = *to - *from;
 
   // Only NeMo's rows are segments: in others, an offset often says where a clip was cut from.
   const std::string offset = is_needed(Role::kOffset, {}) ? value(Role::kOffset) : "";
@@ -91,11 +98,13 @@ void FieldRoles::fill(ManifestRow& row, std::span<std::string> values, PathBase&
     if (row.declared_seconds.value_or(0) != 0) row.segment->end = *start + *row.declared_seconds;
     row.declared_seconds.reset();
   }
+}
 
+PathBase::Rule FieldRoles::path_rule() const {
   // 3D-Speaker's lists also have a column named "path".
   const bool beside = (name_of(Role::kPath) == "path" || name_of(Role::kPath) == "file_name") &&
                       (place_of(Role::kText) || name_of(Role::kSpeaker) != "spk");
-  base.place(row, beside ? PathBase::Rule::kBesideList : PathBase::Rule::kWorkingFolder);
+  return beside ? PathBase::Rule::kBesideList : PathBase::Rule::kWorkingFolder;
 }
 
 }  // namespace voxfit

@@ -12,7 +12,7 @@
 namespace voxfit {
 
 // What a table's column or a JSON object's key stands for.
-enum class Role : uint8_t { kPath, kText, kSpeaker, kId, kSeconds, kOffset };
+enum class Role : uint8_t { kPath, kText, kSpeaker, kId, kSeconds, kOffset, kStart, kEnd };
 
 // The usual names of each role, and which of a row's fields play them.
 class FieldRoles {
@@ -30,10 +30,12 @@ class FieldRoles {
   bool is_needed(Role role, CorpusOptions::Needs needs) const;
 
   // Fills `row` from its fields, which are in the order of the names.
-  void fill(ManifestRow& row, std::span<std::string> values, PathBase& base) const;
+  void fill(ManifestRow& row, std::span<std::string> values) const;
 
-  static constexpr std::array kRoles{Role::kPath, Role::kText,    Role::kSpeaker,
-                                     Role::kId,   Role::kSeconds, Role::kOffset};
+  PathBase::Rule path_rule() const;
+
+  static constexpr std::array kRoles{Role::kPath,    Role::kText,   Role::kSpeaker, Role::kId,
+                                     Role::kSeconds, Role::kOffset, Role::kStart,   Role::kEnd};
 
  private:
   struct Choice {

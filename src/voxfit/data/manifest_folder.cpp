@@ -2,6 +2,7 @@
 #include <deque>
 #include <map>
 #include <set>
+#include <span>
 #include <utility>
 
 #include "voxfit/base/error.h"
@@ -22,26 +23,43 @@ class FolderReader final : public ManifestReader {
       : root_(root), absolute_root_(canonical(root)), options_(std::move(options)) {}
 
   std::optional<ManifestRow> next() override {
-    while (audio_.empty() && transcripts_.empty() && faults_.empty() && !folders_.empty())
-      enter_next_folder();
-    if (!audio_.empty()) return next_file();
-    for (const auto& [id, line] : std::exchange(transcripts_, {})) {
-      if (options_.needs != CorpusOptions::Needs::kText) break;
-      faults_.push_back(
-          ManifestRow{line.file, line.line}.refuse(kUnmatchedId, "no audio file beside it is named ",
-                                                   excerpt(id), ". Add the file, or remove this line."));
+    while (audio_.empty() && faults_.empty()) {
+      if (!transcripts_.empty()) {
+        list_unmatched_transcripts();
+      } else if (folders_.empty()) {
+        return {};
+      } else {
+        enter_next_folder();
+      }
     }
-    if (faults_.empty()) return folders_.empty() ? std::nullopt : next();
+    if (!audio_.empty()) return next_file();
     ManifestRow fault = std::move(faults_.front());
     faults_.pop_front();
     return fault;
   }
 
+  double share_read() const override { return share_read_; }
   bool found_text() const { return found_text_; }
 
  private:
+  // Progress is reckoned as if a folder's files and folders were all equally large.
+  struct Folder {
+    Path path;  // relative to the root
+    double share;
+    bool operator<(const Folder& other) const { return path < other.path; }
+  };
+
+  void list_unmatched_transcripts() {
+    for (auto& [id, line] : std::exchange(transcripts_, {})) {
+      if (options_.needs != CorpusOptions::Needs::kText) return;
+      faults_.push_back(line.refuse(kUnmatchedId, "no audio file beside it is named ", excerpt(id),
+                                    ". Add the file, or remove this line."));
+    }
+  }
+
   void enter_next_folder() {
-    folder_ = std::move(folders_.back());
+    const double share = folders_.back().share;
+    folder_ = std::move(folders_.back().path);
     folders_.pop_back();
     text_files_.clear();
     std::error_code error;
@@ -58,7 +76,7 @@ class FolderReader final : public ManifestReader {
       std::error_code broken_link;
       if (name.starts_with('.') || name == "__MACOSX") continue;
       if (entry->is_directory(broken_link)) {
-        folders_.push_back(folder_ / name);
+        folders_.push_back({folder_ / name, 0});
       } else if (has_audio_extension(name)) {
         audio_.push_back(std::move(name));
       } else if (name.ends_with(".txt") || name.ends_with(".lab")) {
@@ -66,7 +84,10 @@ class FolderReader final : public ManifestReader {
       }
     }
     if (error) throw InputError((root_ / folder_).string(), ": cannot list it: ", error.message(), ".");
-    std::sort(folders_.begin() + first_new, folders_.end(), std::greater());
+    const auto added = std::span(folders_).subspan(first_new);
+    std::sort(added.rbegin(), added.rend());
+    file_share_ = share / static_cast<double>(std::max<size_t>(added.size() + audio_.size(), 1));
+    for (Folder& folder : added) folder.share = file_share_;
     std::ranges::sort(audio_, std::greater());
     for (const std::string& name : text_files_) {
       if (name.ends_with(".trans.txt")) read_transcripts(root_ / folder_ / name);
@@ -91,6 +112,7 @@ class FolderReader final : public ManifestReader {
   ManifestRow next_file() {
     const std::string name = std::move(audio_.back());
     audio_.pop_back();
+    share_read_ += file_share_;
     const std::string stem = stem_of(name);
     ManifestRow row{root_ / folder_ / name};
     bool has_text = false;
@@ -141,11 +163,13 @@ class FolderReader final : public ManifestReader {
   Path root_;
   std::string absolute_root_;
   CorpusOptions options_;
-  std::vector<Path> folders_{Path()};  // still to enter, relative to the root, the next one last
+  std::vector<Folder> folders_{Folder{{}, 1}};  // still to enter, the next one last
+  double share_read_ = 0;
   bool found_text_ = false;
 
   // Of the folder that is being read.
   Path folder_;
+  double file_share_ = 0;
   std::vector<std::string> audio_;  // the next one last
   std::set<std::string> text_files_;
   std::map<std::string, ManifestRow> transcripts_;

@@ -1,4 +1,4 @@
-#include <array>
+
 #include <utility>
 
 #include "voxfit/base/error.h"
@@ -56,6 +56,8 @@ class KaldiReader final : public ManifestReader {
     }
     return {};
   }
+
+  double share_read() const override { return utterances_.share_read(); }
 
  private:
   static ManifestRow unmatched(ManifestRow row, const std::string& id, const KeyedList& other) {

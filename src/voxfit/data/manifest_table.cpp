@@ -11,71 +11,56 @@
 namespace voxfit {
 namespace {
 
-constexpr std::string_view kSeparators = "\t,;|";
-constexpr int kMostTitleLines = 20;
-
-struct Layout {
-  char separator;
-  std::vector<std::string> names;
-  int64_t header_line;  // rows start below it
-};
-
-std::vector<std::string> filled_fields(std::string_view line, char separator) {
-  TableFields fields(line, separator);
-  fields.values.resize(fields.filled());
-  return std::move(fields.values);
-}
-
 bool names_audio(const std::string& field) { return has_audio_extension(trim(field)); }
 
 // KoSpeech's transcripts have no header. Their columns are the path, the text, and its tokens' ids.
-std::optional<Layout> headerless_layout(const Line& line) {
-  std::vector<std::string> names = filled_fields(line.text, '\t');
+std::optional<TableHeader> implied_header(const Line& first_row) {
+  TableFields fields(first_row.text, '\t');
+  std::vector<std::string>& names = fields.values;
+  names.resize(fields.filled());
   if (names.size() < 2 || names.size() > 3 || !names_audio(names[0]) || names_audio(names[1])) return {};
-  // A number may be a length rather than the text.
+  // Otherwise the text could be either column, or the number a length.
   if (names.size() == 3 && trim(names[2]).find_first_not_of("0123456789 ") != std::string::npos) return {};
   if (names[1].find('.') != std::string::npos && parse_number(names[1])) return {};
   names[0] = "audio";
   names[1] = "text";
-  return Layout{'\t', names, line.number - 1};
+  return TableHeader{{first_row.number - 1, ""}, '\t', names};
 }
 
-// A title may stand above the header, and may itself hold a column's name.
-std::optional<Layout> find_layout(const Path& path, const CorpusOptions& options) {
+std::optional<TableHeader> header_of(const Path& path, const CorpusOptions& options) {
   LineReader lines(path, options.encoding);
-  std::optional<InputError> nearest_miss;
-  for (int count = 0; count <= kMostTitleLines; ++count) {
-    const auto line = lines.next_filled();
-    if (!line) break;
-    bool is_row = false;
-    for (const char separator : kSeparators) {
-      std::vector<std::string> names = filled_fields(line->text, separator);
-      is_row |= std::ranges::any_of(names, names_audio);
-      const FieldRoles roles(names);
-      if (!roles.place_of(Role::kPath) || is_row) continue;
-      const std::string lack = roles.lack(options.needs);
-      if (lack.empty()) return Layout{separator, std::move(names), line->number};
-      nearest_miss.emplace(lines.where(line->number), "found ", lack, " column in ", excerpt(line->text),
-                           ". The header must name it once.");
-    }
-    if (is_row && !nearest_miss) return count == 0 ? headerless_layout(*line) : std::nullopt;
-    if (is_row) break;
-  }
-  if (nearest_miss) throw InputError(nearest_miss->what());
-  return {};
+  const Line first = lines.peek_filled() != nullptr ? *lines.peek_filled() : Line{};
+  std::string nearest_miss;
+  // A header below a row would make a title of that row.
+  bool rows_began = false;
+  int64_t last_line = 0;
+  auto header = find_header(lines, "\t,;|", [&](const TableHeader& found) {
+    const FieldRoles roles(found.names);
+    const std::string lack = roles.lack(options.needs);
+    if (lack.empty()) return !rows_began || found.line.number == last_line;
+    if (!rows_began) last_line = found.line.number;
+    rows_began |= std::ranges::any_of(found.names, names_audio);
+    if (!rows_began && roles.place_of(Role::kPath))
+      nearest_miss =
+          concat(lines.where(found.line.number), "found ", lack, " column in ", excerpt(found.line.text));
+    return false;
+  });
+  if (header) return header;
+  if (!nearest_miss.empty()) throw InputError(nearest_miss, ". The header must name it once.");
+  return implied_header(first);
 }
 
 class TableReader final : public ManifestReader {
  public:
-  TableReader(const Path& path, const CorpusOptions& options, const Layout& layout)
+  TableReader(const Path& path, const CorpusOptions& options, const TableHeader& header)
       : path_(path),
         lines_(path, options.encoding),
         base_(path, options.audio_folder),
-        roles_(layout.names),
-        separator_(layout.separator),
-        columns_(layout.names.size()),
+        roles_(header.names),
+        separator_(header.separator),
+        columns_(header.names.size()),
         path_column_(roles_.place_of(Role::kPath).value_or(0)) {
-    while (lines_.peek_filled() != nullptr && lines_.peek_filled()->number <= layout.header_line)
+    while (lines_.peek_filled() != nullptr && lines_.peek_filled()->number <= header.line.number)
       lines_.next();
   }
 
@@ -96,11 +81,14 @@ class TableReader final : public ManifestReader {
                           " between fields, and quotes around a field that holds one.");
       }
       fields.values[path_column_] = std::string(trim(fields.values[path_column_]));
-      roles_.fill(row, fields.values, base_);
+      roles_.fill(row, fields.values);
+      base_.place(row, roles_.path_rule());
       return row;
     }
     return {};
   }
+
+  double share_read() const override { return lines_.share_read(); }
 
  private:
   // Tabs are rare in a text, so their count tells; commas are not, so the audio's name must.
@@ -108,10 +96,11 @@ class TableReader final : public ManifestReader {
     if (separator_ == '\t')
       return std::cmp_greater_equal(std::ranges::count(row, '\t') + std::ranges::count(following, '\t'),
                                     columns_);
-    const TableFields fields(following, separator_);
-    return fields.values.size() >= columns_ && names_audio(fields.values[path_column_]) &&
-           (path_column_ < TableFields(row, separator_).values.size() &&
-            names_audio(TableFields(row, separator_).values[path_column_]));
+    const auto has_audio = [&](const std::string& text) {
+      const TableFields fields(text, separator_);
+      return path_column_ < fields.values.size() && names_audio(fields.values[path_column_]);
+    };
+    return has_audio(row) && has_audio(following);
   }
 
   // A quoted cell may hold line breaks, but a stray quote must never swallow the rows below it. Returns the
@@ -143,11 +132,11 @@ class TableReader final : public ManifestReader {
 }  // namespace
 
 std::unique_ptr<ManifestReader> read_table(const Path& path, const CorpusOptions& options) {
-  const auto layout = find_layout(path, options);
-  if (!layout) return nullptr;
-  if (const std::string lack = FieldRoles(layout->names).lack(options.needs); !lack.empty())
+  const auto header = header_of(path, options);
+  if (!header) return nullptr;
+  if (const std::string lack = FieldRoles(header->names).lack(options.needs); !lack.empty())
     throw InputError(path.string(), ": has ", lack, " column. Add a header that names the columns.");
-  return std::make_unique<TableReader>(path, options, *layout);
+  return std::make_unique<TableReader>(path, options, *header);
 }
 
 }  // namespace voxfit

@@ -8,6 +8,8 @@
 namespace voxfit {
 
 TableFields::TableFields(std::string_view row, char separator) {
+  const std::string spaced = separator == ' ' ? normalize_text(row) : "";
+  if (separator == ' ') row = spaced;
   for (size_t start = 0; start <= row.size();) {
     const std::string_view rest = row.substr(start);
     size_t length = take_quoted(rest, separator);
@@ -44,6 +46,28 @@ size_t TableFields::filled() const {
   size_t count = values.size();
   while (count > 0 && trim(values[count - 1]).empty()) --count;
   return count;
+}
+
+std::optional<size_t> TableHeader::column(std::string_view name) const {
+  const auto matches = [&](const std::string& found) { return lower_case(normalize_text(found)) == name; };
+  if (std::ranges::count_if(names, matches) != 1) return {};
+  return std::ranges::find_if(names, matches) - names.begin();
+}
+
+std::optional<TableHeader> find_header(LineReader& lines, std::string_view separators,
+                                       const std::function<bool(const TableHeader&)>& is_header) {
+  constexpr int kMostTitleLines = 20;
+  for (int count = 0; count <= kMostTitleLines; ++count) {
+    const auto line = lines.next_filled();
+    if (!line) break;
+    for (const char separator : separators) {
+      TableFields fields(line->text, separator);
+      fields.values.resize(fields.filled());
+      TableHeader header{*line, separator, std::move(fields.values)};
+      if (is_header(header)) return header;
+    }
+  }
+  return {};
 }
 
 }  // namespace voxfit

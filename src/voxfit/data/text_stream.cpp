@@ -4,6 +4,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 
@@ -71,6 +72,11 @@ TextStream::~TextStream() = default;
 
 const Path& TextStream::path() const { return state_->file.path(); }
 const std::string& TextStream::encoding() const { return state_->encoding; }
+
+double TextStream::share_read() const {
+  return static_cast<double>(::gzoffset(state_->source.get())) /
+         static_cast<double>(std::max<int64_t>(state_->file.size(), 1));
+}
 
 std::string TextStream::next_block() {
   std::string text;

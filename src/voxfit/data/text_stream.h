@@ -19,6 +19,7 @@ class TextStream {
   // Empty at the end. Bytes that the encoding does not have end the text with a zero byte.
   std::string next_block();
 
+  double share_read() const;
   const Path& path() const;
   const std::string& encoding() const;
 

@@ -59,6 +59,12 @@ class CorpusTest : public ::testing::Test {
     return all;
   }
 
+  static std::vector<std::string> notices(const Index& index) {
+    std::vector<std::string> all;
+    index.list_notices([&](const Fault& notice) { all.push_back(notice.where() + " " + notice.kind); });
+    return all;
+  }
+
   static auto refusal(const std::string& part) {
     return ::testing::ThrowsMessage<InputError>(::testing::HasSubstr(part));
   }
