@@ -70,7 +70,7 @@ PathBase::PathBase(const Path& list, const std::string& named_folder)
 
 void PathBase::place(ManifestRow& row, Rule rule) {
   if (!row.fault.empty()) return;
-  if (row.path.empty() || row.path.find('\0') != std::string::npos) {
+  if (row.path.empty() || row.path.size() > kLongestPath || row.path.find('\0') != std::string::npos) {
     row.refuse(kMalformedRow, "the path is ", excerpt(row.path), ", but must name an audio file.");
     return;
   }

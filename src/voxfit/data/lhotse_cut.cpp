@@ -95,9 +95,9 @@ std::vector<ManifestRow> read_lhotse_cut(const Object& cut, const ManifestRow& p
   const Object& recording = member(cut, "recording", &Object::is_object);
   ManifestRow whole = place;
   find_audio(cut, recording, whole);
-  if (!whole.fault.empty()) return {whole};
+  if (!whole.fault.empty() || whole.path.size() > kLongestPath) return {whole};
   whole.speed = speed_of(recording);
-  whole.id = optional_text_in(cut, "id");
+
   const double start = number_in(cut, "start");
   const double duration = number_in(cut, "duration");
   // Lhotse's times are those after the change of speed.
@@ -109,6 +109,7 @@ std::vector<ManifestRow> read_lhotse_cut(const Object& cut, const ManifestRow& p
       cut.contains("supervisions") ? member(cut, "supervisions", &Object::is_array) : Object::array();
   if (supervisions.empty()) {
     if (needs != CorpusOptions::Needs::kAudio) throw InputError("the cut has no supervision. Leave it out.");
+    whole.id = optional_text_in(cut, "id");
     whole.segment = segment(0, duration);
     return {whole};
   }
@@ -119,7 +120,7 @@ std::vector<ManifestRow> read_lhotse_cut(const Object& cut, const ManifestRow& p
     const double from = number_in(supervision, "start");
     const double seconds = number_in(supervision, "duration");
     row.segment = segment(from, seconds);
-    if (supervisions.size() > 1) row.id = optional_text_in(supervision, "id");
+    row.id = optional_text_in(supervisions.size() > 1 ? supervision : cut, "id");
     row.text = optional_text_in(supervision, "text");
     row.speaker = optional_text_in(supervision, "speaker");
     if (from < -kRounding || from + seconds > duration + kRounding) {

@@ -36,9 +36,9 @@ std::string LineReader::take_line() {
         std::ranges::find_if(rest, [](char byte) { return byte == '\n' || byte == '\r'; }) - rest.begin();
     text += rest.substr(0, length);
     buffer_offset_ += length;
-    if (std::ssize(text) > kLongestLine) {
+    if (std::ssize(text) > longest_line_) {
       throw InputError(where(lines_taken_), "the line is longer than the limit of ",
-                       format_bytes(kLongestLine),
+                       format_bytes(longest_line_),
                        ". Check that this is the right file, with one entry a line.");
     }
     if (length == rest.size()) continue;

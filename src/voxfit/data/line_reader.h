@@ -21,8 +21,9 @@ class LineReader {
  public:
   static constexpr int64_t kLongestLine = kMiB;
 
-  // For a file that data.encoding applies to; empty means UTF-8.
-  explicit LineReader(const Path& path, const std::string& encoding = "") : stream_(path, encoding) {}
+  // An empty `encoding` means UTF-8.
+  explicit LineReader(const Path& path, const std::string& encoding = "", int64_t longest_line = kLongestLine)
+      : stream_(path, encoding), longest_line_(longest_line) {}
 
   std::optional<Line> next();
 
@@ -40,6 +41,7 @@ class LineReader {
   std::string take_line();
 
   TextStream stream_;
+  int64_t longest_line_;
   std::string buffer_;
   size_t buffer_offset_ = 0;
   double share_before_buffer_ = 0;

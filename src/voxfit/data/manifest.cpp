@@ -6,6 +6,7 @@
 #include "voxfit/base/error.h"
 #include "voxfit/base/text.h"
 #include "voxfit/data/audio_paths.h"
+#include "voxfit/data/json_input.h"
 #include "voxfit/data/line_reader.h"
 
 namespace voxfit {
@@ -89,7 +90,7 @@ std::unique_ptr<ManifestReader> open_folder(const Path& folder, const CorpusOpti
 
 std::unique_ptr<ManifestReader> open_manifest(const Path& path, const CorpusOptions& options) {
   if (std::error_code unknown; is_directory(path, unknown)) return open_folder(path, options);
-  const auto first = LineReader(path, options.encoding).next_filled();
+  const auto first = LineReader(path, options.encoding, kLongestJsonLine).next_filled();
   if (!first) throw InputError(path.string(), ": is empty, but must list audio files.");
   const std::string_view line = trim(first->text);
   if (line.starts_with('{')) return read_json_lines(path, options);

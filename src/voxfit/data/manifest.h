@@ -42,6 +42,8 @@ struct ManifestRow {
   }
 };
 
+inline constexpr size_t kLongestPath = 4096;
+
 inline constexpr const char* kMalformedRow = "malformed row";
 inline constexpr const char* kStraySegment = "segment outside its audio";
 inline constexpr const char* kUnmatchedId = "unmatched id";

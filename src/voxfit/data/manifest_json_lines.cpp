@@ -16,7 +16,7 @@ class JsonLinesReader final : public ManifestReader {
   JsonLinesReader(const Path& path, const CorpusOptions& options)
       : path_(path),
         needs_(options.needs),
-        lines_(path, options.encoding),
+        lines_(path, options.encoding, kLongestJsonLine),
         base_(path, options.audio_folder) {}
 
   std::optional<ManifestRow> next() override {

@@ -57,10 +57,12 @@ std::optional<size_t> TableHeader::column(std::string_view name) const {
 std::optional<TableHeader> find_header(LineReader& lines, std::string_view separators,
                                        const std::function<bool(const TableHeader&)>& is_header) {
   constexpr int kMostTitleLines = 20;
+  constexpr int kMostColumns = 20000;  // more than a spreadsheet has
   for (int count = 0; count <= kMostTitleLines; ++count) {
     const auto line = lines.next_filled();
     if (!line) break;
     for (const char separator : separators) {
+      if (std::ranges::count(line->text, separator) >= kMostColumns) continue;
       TableFields fields(line->text, separator);
       fields.values.resize(fields.filled());
       TableHeader header{*line, separator, std::move(fields.values)};
