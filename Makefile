@@ -64,8 +64,10 @@ clean:
 	$(PIP) install --quiet -r $<
 	touch $@
 
-build/peers/.ready: requirements/peers.txt .venv/.ready
-	$(PIP) install --quiet --no-deps --upgrade --target build/peers -r $<
+build/peers/.ready: requirements/peers.txt requirements/peers-on-torch.txt .venv/.ready
+	rm -rf build/peers
+	$(PIP) install --quiet --no-compile --no-warn-conflicts --target build/peers -r requirements/peers.txt
+	$(PIP) install --quiet --no-compile --no-deps --upgrade --target build/peers -r requirements/peers-on-torch.txt
 	touch $@
 
 always:

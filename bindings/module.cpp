@@ -50,6 +50,15 @@ class PythonTokenizer final : public Tokenizer {
         [&] { return tokenizer_.attr("decode")(std::vector(ids.begin(), ids.end())).cast<std::string>(); });
   }
 
+  std::vector<int32_t> encode_documents(const std::vector<std::string>& texts) const override {
+    return in_python([&] {
+      const auto packed = tokenizer_.attr("encode_documents")(texts).cast<std::string>();
+      std::vector<int32_t> ids(packed.size() / sizeof(int32_t));
+      packed.copy(reinterpret_cast<char*>(ids.data()), packed.size());
+      return ids;
+    });
+  }
+
  private:
   py::object tokenizer_;
   int64_t size_;
@@ -63,6 +72,9 @@ Host host_for(py::handle python) {
   host.tokenizers.open = [python](const Path& file) {
     return in_python([&] { return std::make_unique<PythonTokenizer>(python.attr("open_tokenizer")(file)); });
   };
+  host.write_tokenizer = [python](const std::string& tokens, const Path& text, const Path& file) {
+    in_python([&] { python.attr("write_tokenizer")(tokens, text, file); });
+  };
   host.notice = [python](const std::string& text) {
     in_python([&] { python.attr("notice")(readable(text)); });
   };
@@ -73,8 +85,8 @@ Host host_for(py::handle python) {
 }
 
 py::tuple run(const std::string& command, const std::string& recipe, const std::optional<Path>& run_folder,
-              const std::string& overrides, const std::vector<Path>& files, py::handle host) {
-  const Request request{command, Json::parse(recipe), run_folder.value_or(""), Json::parse(overrides), files};
+              const std::string& overrides, const std::vector<Path>& given, py::handle host) {
+  const Request request{command, Json::parse(recipe), run_folder.value_or(""), Json::parse(overrides), given};
   Reply reply;
   {
     const py::gil_scoped_release unlock;
@@ -87,4 +99,13 @@ py::tuple run(const std::string& command, const std::string& recipe, const std::
 }  // namespace
 }  // namespace voxfit
 
-PYBIND11_MODULE(_native, module) { module.def("run", &voxfit::run); }
+PYBIND11_MODULE(_native, module) {
+  module.def("run", &voxfit::run);
+  module.def("cache_folder", [] {
+    try {
+      return voxfit::cache_folder();
+    } catch (const voxfit::Error& error) {
+      throw py::value_error(error.what());
+    }
+  });
+}

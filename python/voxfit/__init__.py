@@ -1,1 +1,1 @@
-"""Trains speech models inside a memory budget."""
+"""Trains speech and language models inside a memory budget."""

@@ -11,14 +11,18 @@ from typing import NoReturn
 
 from voxfit import demo, engine, recipe_files
 from voxfit.console import Console
+from voxfit.reply import Reply, refusal
 
 # Each command's purpose, and an example of its arguments.
 _COMMANDS = {
     "check": ("measure the data and list every fault", "conformer-transducer data.train=train.tsv"),
     "plan": ("show how memory will be spent", "conformer-transducer data.train=train.tsv memory=8GiB"),
     "train": ("check, plan and train, or resume", "conformer-transducer data.train=train.tsv out=run"),
-    "eval": ("loss, WER and CER of a run", "run data.valid=test.tsv"),
+    "eval": ("loss, and WER and CER, perplexity, or EER and minDCF", "run data.valid=test.tsv"),
     "transcribe": ("turn audio files into text", "run a.wav b.flac"),
+    "generate": ("continue a text", "openai-community/gpt2 prompt='Once upon a time'"),
+    "embed": ("turn audio files into speaker embeddings", "run data.valid=wav.scp out=voices.npy"),
+    "export": ("write a folder that FunASR, Transformers or 3D-Speaker loads", "run out=model"),
     "demo": ("the whole job on synthetic speech", ""),
 }
 _SETTING = re.compile(r"([\w.+-]+)=(.*)", re.DOTALL)
@@ -37,8 +41,10 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="voxfit",
         usage=__doc__,
-        description="Trains speech models inside a memory budget.\n\ncommands:\n" + "\n".join(commands),
-        epilog="RECIPE is a run's folder, a YAML file, or one of:\n  " + "\n  ".join(recipe_files.names()),
+        description="Trains speech and language models inside a memory budget.\n\ncommands:\n"
+        + "\n".join(commands),
+        epilog="RECIPE is a run's folder, a YAML file, a pretrained model's folder or hub id, or one of:\n  "
+        + "\n  ".join(recipe_files.names()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=_COMMANDS, help=argparse.SUPPRESS)
@@ -48,11 +54,11 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(arguments: list[str]) -> engine.Reply:
+def _run(arguments: list[str]) -> Reply:
     try:
         parsed = _parser().parse_intermixed_args(arguments or ["--help"])
     except ValueError as error:
-        return engine.Reply(engine.BAD_INPUT, {"error": str(error)})
+        return refusal(str(error))
     settings: dict[str, str] = {}
     names = []
     for word in parsed.words:
@@ -64,13 +70,15 @@ def _run(arguments: list[str]) -> engine.Reply:
 
     if parsed.command == "demo" and not names:
         return demo.run(settings, Console())
+    if "model" in (key.lstrip("+") for key in settings if key.startswith("+")):
+        names.insert(0, "")
     if parsed.command == "check" and not names:
         names = ["conformer-transducer-tiny"]
     if parsed.command == "demo" or not names:
         example = f"voxfit {parsed.command} {_COMMANDS[parsed.command][1]}".strip()
         problem = "takes no recipe" if names else "needs a recipe or a run"
-        return engine.Reply(engine.BAD_INPUT, {"error": f"{parsed.command} {problem}, as in `{example}`."})
-    return engine.run(parsed.command, names[0], settings, Console(), [Path(name) for name in names[1:]])
+        return refusal(f"{parsed.command} {problem}, as in `{example}`.")
+    return engine.run(parsed.command, names[0], settings, Console(), names[1:])
 
 
 def main() -> NoReturn:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from voxfit import engine
 from voxfit.console import Console
+from voxfit.reply import Reply, refusal
 
 _DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 _VOICES = [
@@ -49,10 +50,10 @@ def _speak(folder: Path, name: str, count: int, spoken: set[str]) -> dict[Path, 
     return texts
 
 
-def run(overrides: Mapping[str, str], console: Console) -> engine.Reply:
+def run(overrides: Mapping[str, str], console: Console) -> Reply:
     if shutil.which("espeak-ng") is None:
         error = "The demo needs espeak-ng. On Debian or Ubuntu: sudo apt-get install espeak-ng"
-        return engine.Reply(engine.BAD_INPUT, {"error": error})
+        return refusal(error)
     with tempfile.TemporaryDirectory(prefix="voxfit-demo-") as scratch:
         folder = Path(scratch)
         console.notice(
@@ -89,4 +90,4 @@ def run(overrides: Mapping[str, str], console: Console) -> engine.Reply:
         *(f"  said  {pair['said']}\n  heard {pair['heard']}\n" for pair in pairs),
         f"Word error rate on {_TEST_CLIPS} unseen synthetic clips: {wer:.1%}. Real speech is much harder.",
     ]
-    return engine.Reply(0, {"synthetic": True, "wer": wer, "transcripts": pairs}, "\n".join(lines))
+    return Reply(0, {"synthetic": True, "wer": wer, "transcripts": pairs}, "\n".join(lines))

@@ -1,55 +1,83 @@
 """Runs one command in the native library."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from voxfit import libtorch, recipe_files
+from voxfit import export, libtorch, text_tokenizers, tokens
 from voxfit.console import Console
-from voxfit.tokens import Tokenizer, learn_bpe, open_tokenizer
-
-BAD_INPUT = 2
-
-
-@dataclass(frozen=True)
-class Reply:
-    status: int
-    result: dict[str, Any]  # has "error" if the command failed
-    text: str = ""
+from voxfit.peers.documents import Settings
+from voxfit.reply import Reply, refusal
+from voxfit.sources import Sources
 
 
 class _Host:
+    learn_bpe = staticmethod(tokens.learn_bpe)
+    open_tokenizer = staticmethod(tokens.open_tokenizer)
+    write_tokenizer = staticmethod(text_tokenizers.write)
+
     def __init__(self, console: Console) -> None:
         self.notice = console.notice
         self.progress = console.progress
 
-    def learn_bpe(self, text: Path, pieces: int, model: Path) -> None:
-        learn_bpe(text, pieces, model)
-
-    def open_tokenizer(self, file: Path) -> Tokenizer:
-        return open_tokenizer(file)
-
 
 def run(
-    command: str, recipe: str, overrides: Mapping[str, object], console: Console, files: Sequence[Path] = ()
+    command: str,
+    recipe: str,
+    overrides: Mapping[str, object],
+    console: Console,
+    given: Sequence[str | Path] = (),
 ) -> Reply:
-    """`recipe` is a built-in name, a YAML file or a run's folder."""
+    """`recipe` is a built-in name, a file, a folder or a hub id. Keys that start with a plus are FunASR's."""
+    funasr_words = {key.lstrip("+"): str(value) for key, value in overrides.items() if key.startswith("+")}
+    own = {key: value for key, value in overrides.items() if not key.startswith("+")}
+
+    def count_examples(settings: Settings) -> int:
+        checked = _call("check", settings, None, {"data.valid": None}, (), console)
+        if checked.status != 0:
+            raise ValueError(checked.result["error"])
+        return int(checked.result["examples"])
+
     try:
-        settings, run_folder = recipe_files.resolve(recipe)
-        encoded = json.dumps(dict(overrides), ensure_ascii=False, default=str)
-        encoded.encode()
+        sources = Sources(
+            command in ("train", "plan"),
+            own,
+            int(os.environ.get("WORLD_SIZE", 1)),
+            console.notice,
+            count_examples,
+        )
+        settings, run_folder = sources.resolve(recipe, funasr_words)
+        if command == "export":
+            out = str(own.get("out", ""))
+            return export.run(
+                out,
+                lambda folder: _call(command, settings, run_folder, own | {"out": folder}, given, console),
+            )
+        return _call(command, settings, run_folder, own, given, console)
     except UnicodeEncodeError:
-        return Reply(BAD_INPUT, {"error": "A setting is not valid UTF-8. Rename the file that it names."})
+        return refusal("A setting is not valid UTF-8. Rename the file that it names.")
     except ValueError as error:
-        return Reply(BAD_INPUT, {"error": str(error)})
+        return refusal(str(error))
+    except OSError as error:
+        return refusal(f"{error.filename}: {error.strerror}.")
 
-    libtorch.load()
-    from voxfit import _native
+
+def _call(
+    command: str,
+    recipe: Settings,
+    run_folder: Path | None,
+    overrides: Settings,
+    given: Sequence[str | Path],
+    console: Console,
+) -> Reply:
+    def encoded(settings: Settings) -> bytes:
+        return json.dumps(settings, ensure_ascii=False, default=str).encode()
 
     try:
-        status, result, text = _native.run(command, settings, run_folder, encoded, files, _Host(console))
+        status, result, text = libtorch.native().run(
+            command, encoded(recipe), run_folder, encoded(overrides), given, _Host(console)
+        )
     finally:
         console.close()
     return Reply(status, json.loads(result), text)

@@ -1,12 +1,20 @@
-"""Loads the LibTorch that the native library was built against."""
+"""Loads the native library, after the LibTorch that it was built against."""
 
 import ctypes
+import functools
 import importlib.metadata
 import importlib.util
 from pathlib import Path
+from types import ModuleType
 
 
-def load() -> None:
+@functools.cache
+def native() -> ModuleType:
+    _load()
+    return importlib.import_module("voxfit._native")
+
+
+def _load() -> None:
     """Load LibTorch's CPU half alone: `import torch` would cost 500 MiB of the budget, and seconds."""
     built_with = Path(__file__).with_name("torch_version.txt").read_text().strip()
     torch = importlib.util.find_spec("torch")

@@ -1,7 +1,5 @@
-"""Finds the recipe that a command names."""
+"""voxfit's own recipes, in YAML."""
 
-import difflib
-import json
 from pathlib import Path
 from typing import Any
 
@@ -16,36 +14,8 @@ def names() -> list[str]:
     return sorted(file.stem for file in BUILT_IN.glob("*.yaml"))
 
 
-def resolve(recipe: str) -> tuple[str, Path | None]:
-    """The recipe's settings as JSON, or else the run's folder that it is. Raises ValueError."""
-    if recipe not in names() and Path(recipe).is_dir():
-        return "{}", Path(recipe)
-    return json.dumps(_read(recipe, Path(), ()), ensure_ascii=False), None
-
-
-def _read(recipe: str, folder: Path, including: tuple[Path, ...]) -> dict[str, Any]:
-    file = BUILT_IN / f"{recipe}.yaml" if recipe in names() else folder / recipe
-    if not file.is_file():
-        nearest = "".join(
-            f' Did you mean "{name}"?' for name in difflib.get_close_matches(recipe, names(), 1)
-        )
-        raise ValueError(
-            f'"{recipe}" is not a run\'s folder, a YAML file or a built-in recipe '
-            f"({', '.join(names())}).{nearest}"
-        )
-    if file.resolve() in including:
-        raise ValueError(f"{file}: is its own base. Remove one `base` line.")
-    settings = _parse(file)
-    if "base" not in settings:
-        return settings
-    base = _read(str(settings.pop("base")), file.parent, (*including, file.resolve()))
-    if settings.keys() & {"steps", "epochs"}:
-        base = {key: value for key, value in base.items() if key not in ("steps", "epochs")}
-    return base | settings
-
-
-def _parse(file: Path) -> dict[str, Any]:
-    """With dotted keys. Values stay as typed, so that `010` or `on` mean what the key needs."""
+def parse(file: Path) -> dict[str, Any]:
+    """With dotted keys. Values stay as typed, so that `010` or `on` mean what the key needs. Raises ValueError."""
     settings: dict[str, Any] = {}
     visited = 0
 

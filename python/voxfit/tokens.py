@@ -1,5 +1,6 @@
 """SentencePiece and Hugging Face tokenizers, imported only when a run uses one."""
 
+import array
 import itertools
 import re
 import subprocess
@@ -20,6 +21,7 @@ class Tokenizer:
     size: int
     encode: Callable[[str], list[int]]
     decode: Callable[[list[int]], str]
+    encode_documents: Callable[[list[str]], bytes] | None = None  # all their ids, as int32
 
 
 def open_tokenizer(file: Path) -> Tokenizer:
@@ -41,20 +43,43 @@ def open_tokenizer(file: Path) -> Tokenizer:
             loaded.no_padding()
     except Exception as error:  # both libraries raise bare exceptions
         raise ValueError(f"{file}: cannot be read as a tokenizer: {error}") from error
+
+    def encode_documents(texts: list[str]) -> bytes:
+        ids = array.array("i")
+        for encoding in loaded.encode_batch(texts):
+            ids.fromlist(encoding.ids)
+        return ids.tobytes()
+
     return Tokenizer(
-        loaded.get_vocab_size(), lambda text: loaded.encode(text, add_special_tokens=False).ids, loaded.decode
+        max(loaded.get_vocab().values(), default=-1) + 1,
+        lambda text: loaded.encode(text, add_special_tokens=False).ids,
+        loaded.decode,
+        encode_documents,
     )
 
 
-def learn_bpe(text: Path, pieces: int, model: Path) -> None:
+def learn_bpe(text: Path, pieces: int, model: Path, plain: bool = False) -> None:
     """In a process of its own, which gives all of the trainer's memory back. Raises ValueError."""
-    command = [sys.executable, "-m", __name__, str(text), str(pieces), str(model)]
+    command = [sys.executable, "-m", __name__, str(text), str(pieces), str(model), "plain" if plain else ""]
     finished = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if finished.returncode != 0:
         reason = finished.stderr.strip().rpartition("\n")[2].rpartition("] ")[2]
         raise ValueError(
             f"tokens=bpe:{pieces} cannot be learned from this text. SentencePiece says: {reason}"
         )
+
+
+def learn_merged_pieces(text: Path, pieces: int, model: Path) -> list[str]:
+    """In the order of their merges. Any letters of a word may join, and no piece marks a word's start."""
+    import sentencepiece
+
+    learn_bpe(text, pieces, model, plain=True)
+    learned = sentencepiece.SentencePieceProcessor(model_proto=model.read_bytes())
+    return [
+        learned.id_to_piece(piece)
+        for piece in range(learned.get_piece_size())
+        if not learned.is_unknown(piece)
+    ]
 
 
 def _count_words(text: Path) -> Counter[str]:
@@ -88,7 +113,7 @@ def _count_words(text: Path) -> Counter[str]:
     return words
 
 
-def _train(text: Path, pieces: int, model: Path) -> None:
+def _train(text: Path, pieces: int, model: Path, plain: bool) -> None:
     import sentencepiece
 
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as counts, model.open("wb") as writer:
@@ -103,6 +128,9 @@ def _train(text: Path, pieces: int, model: Path) -> None:
             hard_vocab_limit=False,
             character_coverage=1.0,
             normalization_rule_name="identity",
+            add_dummy_prefix=not plain,
+            split_by_unicode_script=not plain,
+            split_by_number=not plain,
             bos_id=-1,
             eos_id=-1,
             minloglevel=2,
@@ -110,4 +138,4 @@ def _train(text: Path, pieces: int, model: Path) -> None:
 
 
 if __name__ == "__main__":
-    _train(Path(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]))
+    _train(Path(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]), bool(sys.argv[4]))

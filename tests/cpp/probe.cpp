@@ -10,10 +10,12 @@
 #include "voxfit/audio/front_end.h"
 #include "voxfit/commands/session.h"
 #include "voxfit/memory/card.h"
+#include "voxfit/models/paraformer/objective.h"
 #include "voxfit/nn/parameters.h"
 #include "voxfit/ops/cpu/threads.h"
 #include "voxfit/ops/sequence_losses.h"
 #include "voxfit/plan/dry_runs.h"
+#include "voxfit/train/safetensors.h"
 
 namespace py = pybind11;
 
@@ -24,7 +26,9 @@ using Array = py::array_t<float, py::array::c_style | py::array::forcecast>;
 
 Array features(const std::string& path, const std::string& keys) {
   Settings settings(Json::parse(keys));
-  const FrontEnd front_end(settings);
+  FrontEnd front_end(settings);
+  if (const Path cmvn = settings.text("features.cmvn"); !cmvn.empty())
+    front_end.use_cmvn(Cmvn::read(cmvn, front_end.width()));
   settings.reject_unknown();
   const ClipLength length = measure_clip(path);
   Array values({front_end.frames(length, {}), front_end.width()});
@@ -66,7 +70,7 @@ py::dict joint_loss(const Array& frames, const Array& states, const Array& weigh
   const Var losses =
       transducer_loss(pass, f, g, alignments, output,
                       activation == "relu" ? kernels::Activation::kRelu : kernels::Activation::kTanh);
-  pass.backward(losses, 1);
+  pass.backward(losses);
 
   py::dict result;
   result["losses"] = to_array(losses.value);
@@ -75,6 +79,78 @@ py::dict joint_loss(const Array& frames, const Array& states, const Array& weigh
   result["gradients"] = std::vector{to_array(f.gradient->take()), to_array(g.gradient->take()),
                                     to_array(output.weight->gradient), to_array(output.bias->gradient)};
   return result;
+}
+
+// The first step of a run from `weights`, under its budget: the loss, each parameter's gradient, the weights
+// after the update, and for each example its inputs, targets and hotwords.
+py::dict first_step(const std::string& recipe) {
+  Host host;
+  host.write_tokenizer = [](const std::string& tokens, const Path& /*text*/, const Path& file) {
+    write_file(file, read_file(tokens));
+  };
+  host.tokenizers.open = [](const Path& /*file*/) {
+    return std::make_unique<Vocabulary>(std::vector<std::string>(), Splitting::kWords);
+  };
+  Session session({.command = "train", .recipe = Json::parse(recipe)}, host);
+  session.open_training_data({});
+  session.survey({}, Purpose::kEvaluate);
+  const Planner& planner = *session.planner;
+  const int64_t floor = planner.min_bytes(session.fixed, session.budget.host);
+  session.allocate(
+      planner.plan(session.fixed, {std::max(floor, session.budget.device), session.budget.host}));
+  Parameters& parameters = session.task->parameters();
+  read_safetensors(session.options.weights, parameters.stored(parameters.weights()));
+  parameters.round_operands();
+  const Steps& steps = planner.surveys().front().workload.steps;
+  const StepResult step = session.runner().run(planner.surveys().front(), {}).value();
+
+  const auto by_name = [&](const Tensor& flat) {
+    py::dict arrays;
+    for (const NamedTensor& entry : parameters.stored(flat))
+      arrays[entry.name.c_str()] = to_array(entry.tensor.contiguous());
+    return arrays;
+  };
+  py::dict result;
+  result["loss"] = step.loss_sum() / step.denominator;
+  result["micro_batches"] = step.micro_batches;
+  result["gradients"] = by_name(parameters.gradients());
+  session.optimizer.update({session.schedule.rate(steps, step.step), session.optimizer.gradient_norm(1), 1, 1,
+                            std::ssize(step.step.examples)});
+  result["updated"] = by_name(parameters.weights());
+
+  const auto context = std::dynamic_pointer_cast<const ParaformerObjective::Context>(
+      session.task->context_for(steps, step.step));
+  py::list examples;
+  for (const Example& example : step.step.examples) {
+    Array inputs({example.size.input, session.task->input_width()});
+    py::dict own;
+    own["id"] = example.id;
+    own["target"] =
+        steps.dataset().load(example, {inputs.mutable_data(), static_cast<size_t>(inputs.size())});
+    own["inputs"] = inputs;
+    if (context && context->hotwords) {
+      own["hotwords"] = context->hotwords->list_of(example);
+      std::vector<bool> inside(example.size.target);
+      for (int64_t position = 0; position < example.size.target; ++position)
+        inside[position] = context->hotwords->is_in_a_hotword(example, position);
+      own["in_hotword"] = inside;
+    }
+    examples.append(own);
+  }
+  result["examples"] = examples;
+  return result;
+}
+
+Array paraformer_encoding(const std::string& recipe, const Array& inputs) {
+  Settings settings(Json::parse(recipe));
+  Parameters parameters;
+  const ParaformerNetwork network(settings, parameters, inputs.shape(1));
+  parameters.allocate(Device::kCpu, at::kFloat, false);
+  read_safetensors(settings.text("weights"), parameters.stored(parameters.weights()));
+  Pass pass(Device::kCpu, at::kFloat, false);
+  const Var rows{upload_bytes(inputs.data(), {inputs.shape(0), inputs.shape(1)}, at::kFloat, pass.device),
+                 nullptr};
+  return to_array(network.encoder(pass, {rows, Packing(pass.device, {inputs.shape(0)}, {Key{}})}).rows.value);
 }
 
 // The mean time to make and split one of the run's steps.
@@ -101,6 +177,8 @@ double packing_seconds(const std::string& recipe, const std::string& overrides) 
 
 PYBIND11_MODULE(voxfit_probe, module) {
   module.def("features", &voxfit::features);
+  module.def("first_step", &voxfit::first_step);
+  module.def("paraformer_encoding", &voxfit::paraformer_encoding);
   module.def("joint_loss", &voxfit::joint_loss);
   module.def("packing_seconds", &voxfit::packing_seconds);
 }

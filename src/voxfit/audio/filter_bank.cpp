@@ -58,17 +58,18 @@ FilterBank::FilterBank(Settings& settings)
     throw InputError("features.shift_ms spans ", shift_, " samples and features.window_ms only ", window_,
                      ", which would skip audio. Shorten the shift or lengthen the window.");
   }
-  make_taper(settings.choice("features.window", {"povey", "hamming"}) == "povey");
+  make_taper(settings.choice("features.window", {"povey", "hamming"}) == "povey",
+             settings.number("features.scale", kFullScale, 1, kFullScale));
   make_triangles();
 }
 
-// The taper also scales to the 16-bit range.
-void FilterBank::make_taper(bool povey) {
+// The taper also scales the samples.
+void FilterBank::make_taper(bool povey, double scale) {
   for (int64_t sample = 0; sample < window_; ++sample) {
     const double cosine =
         std::cos(2 * std::numbers::pi * static_cast<double>(sample) / static_cast<double>(window_ - 1));
     taper_.push_back(
-        static_cast<float>(kFullScale * (povey ? std::pow(0.5 - 0.5 * cosine, 0.85) : 0.54 - 0.46 * cosine)));
+        static_cast<float>(scale * (povey ? std::pow(0.5 - 0.5 * cosine, 0.85) : 0.54 - 0.46 * cosine)));
   }
 }
 

@@ -13,14 +13,16 @@ struct kiss_fftr_state;
 
 namespace voxfit {
 
-// Kaldi's log-mel filter banks with its defaults. For each whole window of samples in the 16-bit range: add
-// dither, remove the mean, pre-emphasise by 0.97, taper, pad to a power of two, take the power spectrum, sum
-// it under triangles evenly spaced in mel from 20 Hz to half the rate, and take the floored logarithm.
+// Kaldi's log-mel filter banks with its defaults. For each whole window of samples, by default in the 16-bit
+// range: add dither, remove the mean, pre-emphasise by 0.97, taper, pad to a power of two, take the power
+// spectrum, sum it under triangles evenly spaced in mel from 20 Hz to half the rate, and take the floored
+// logarithm.
 class FilterBank {
  public:
   explicit FilterBank(Settings& settings);
 
   int64_t rate() const { return rate_; }
+  int64_t shift() const { return shift_; }
   int64_t bins() const { return bins_; }
   int64_t frames(int64_t samples) const { return samples < window_ ? 0 : 1 + (samples - window_) / shift_; }
 
@@ -52,7 +54,7 @@ class FilterBank {
     std::vector<float> weights;
   };
 
-  void make_taper(bool povey);
+  void make_taper(bool povey, double scale);
   void make_triangles();
 
   int64_t rate_, bins_, window_, shift_, fft_size_;

@@ -28,9 +28,11 @@ std::vector<double> average(std::span<const float> features, int64_t width, bool
 }  // namespace
 
 Normalizer::Normalizer(Settings& settings) {
-  const std::string kind = settings.choice("features.normalize", {"bins", "mean", "scalar", "none"});
+  const std::string kind =
+      settings.choice("features.normalize", {"bins", "mean", "scalar", "centre", "none"});
   enabled_ = kind != "none";
-  mean_per_bin_ = kind == "bins" || kind == "mean";
+  mean_per_bin_ = kind != "none" && kind != "scalar";
+  scaled_ = kind != "centre";
   deviation_per_bin_ = kind == "bins";
 }
 
@@ -40,7 +42,7 @@ float Normalizer::apply(std::span<float> features, int64_t width) const {
   auto scales = average(features, width, deviation_per_bin_, [&](double value, int64_t bin) {
     return (value - means[bin]) * (value - means[bin]);
   });
-  for (double& scale : scales) scale = 1 / std::max(std::sqrt(scale), kLeastDeviation);
+  for (double& scale : scales) scale = scaled_ ? 1 / std::max(std::sqrt(scale), kLeastDeviation) : 1;
   for (int64_t start = 0; start < std::ssize(features); start += width) {
 #pragma omp simd
     for (int64_t bin = 0; bin < width; ++bin) {

@@ -16,7 +16,7 @@ class Normalizer {
   float apply(std::span<float> features, int64_t width) const;
 
  private:
-  bool enabled_, mean_per_bin_, deviation_per_bin_;
+  bool enabled_, scaled_, mean_per_bin_, deviation_per_bin_;
 };
 
 }  // namespace voxfit

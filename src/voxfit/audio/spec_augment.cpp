@@ -20,17 +20,19 @@ SpecAugment::SpecAugment(Settings& settings)
     : band_count_(settings.integer("augment.freq_masks", 0, 0, 100)),
       widest_band_(settings.integer("augment.freq_width", 27, 0, 512)),
       run_count_(settings.integer("augment.time_masks", 0, 0, 100)),
-      longest_run_share_(settings.number("augment.time_width", 0.05, 0, 1)) {}
+      longest_run_(settings.number("augment.time_width", 0.05, 0, 1e6)) {}
 
-void SpecAugment::apply(std::span<float> features, int64_t width, Key key, float fill) const {
+void SpecAugment::apply(std::span<float> features, int64_t bins, int64_t stack, Key key, float fill) const {
+  const int64_t width = bins * stack;
   const int64_t frames = std::ssize(features) / width;
   for (int64_t count = 0; count < band_count_; ++count) {
-    const Mask band = draw_mask(key.named("band").at(count), widest_band_, width);
-    for (int64_t frame = 0; frame < frames; ++frame) {
-      std::ranges::fill(features.subspan(frame * width + band.first, band.size), fill);
+    const Mask band = draw_mask(key.named("band").at(count), widest_band_, bins);
+    for (int64_t window = 0; window < frames * stack; ++window) {
+      std::ranges::fill(features.subspan(window * bins + band.first, band.size), fill);
     }
   }
-  const auto longest_run = static_cast<int64_t>(longest_run_share_ * static_cast<double>(frames));
+  const auto longest_run =
+      static_cast<int64_t>(longest_run_ > 1 ? longest_run_ : longest_run_ * static_cast<double>(frames));
   for (int64_t count = 0; count < run_count_; ++count) {
     const Mask run = draw_mask(key.named("run").at(count), longest_run, frames);
     std::ranges::fill(features.subspan(run.first * width, run.size * width), fill);

@@ -14,12 +14,12 @@ class SpecAugment {
  public:
   explicit SpecAugment(Settings& settings);
 
-  // Writes `fill` into the masked parts of `features` [frames, width].
-  void apply(std::span<float> features, int64_t width, Key key, float fill) const;
+  // Writes `fill` into the masked parts of `features` [frames, stack, bins].
+  void apply(std::span<float> features, int64_t bins, int64_t stack, Key key, float fill) const;
 
  private:
   int64_t band_count_, widest_band_, run_count_;
-  double longest_run_share_;
+  double longest_run_;  // frames or, up to 1, a share of them
 };
 
 }  // namespace voxfit

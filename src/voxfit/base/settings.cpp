@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <cstring>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <optional>
 
@@ -109,6 +111,23 @@ Settings::~Settings() = default;
 std::string Settings::text(const std::string& key, const std::string& fallback) {
   return state_->read(key, fallback, "one value, not a list", [](const Json& value) {
     return value.is_array() ? std::nullopt : std::optional(spelled(value));
+  });
+}
+
+std::string Settings::path(const std::string& key) {
+  std::string given = text(key);
+  if (!given.empty()) state_->resolved[key] = std::filesystem::absolute(given).string();
+  return given;
+}
+
+std::vector<std::string> Settings::names(const std::string& key) {
+  return state_->read(key, std::vector<std::string>(), "a list of names", [](const Json& value) {
+    std::string listed = spelled(value);
+    std::ranges::replace_if(
+        listed, [](char letter) { return std::strchr("[]\"',", letter) != nullptr; }, ' ');
+    const std::string spaced = normalize_text(listed);
+    const std::vector<std::string_view> words = split_words(spaced);
+    return std::optional(std::vector<std::string>(words.begin(), words.end()));
   });
 }
 

@@ -28,6 +28,9 @@ class Settings {
   Settings& operator=(const Settings&) = delete;
 
   std::string text(const std::string& key, const std::string& fallback = "");
+  // As it is given; resolved() has it as an absolute path.
+  std::string path(const std::string& key);
+  std::vector<std::string> names(const std::string& key);  // a list, or text with commas
   std::string choice(const std::string& key,
                      const std::vector<std::string>& options);  // the first is the default
   bool flag(const std::string& key, bool fallback);

@@ -9,11 +9,11 @@
 namespace voxfit {
 
 struct Request {
-  std::string command;  // check, plan, train, eval or transcribe
-  Json recipe;          // its settings, unless the recipe is a run
+  std::string command;
+  Json recipe;  // its settings, unless the recipe is a run
   Path run;
   Json overrides;
-  std::vector<Path> files;  // to transcribe
+  std::vector<Path> given;  // audio files, or prompts
 };
 
 enum ExitStatus : uint8_t { kDone = 0, kFailed = 1, kBadInput = 2, kDoesNotFit = 3, kSignalled = 128 };

@@ -32,14 +32,24 @@ MemorySetting::MemorySetting(Settings& settings, const std::string& name)
 int64_t MemorySetting::resolve(int64_t total, int64_t obtainable) const {
   if (bytes) return *bytes;
   if (share) return std::min(obtainable, static_cast<int64_t>(*share * static_cast<double>(total)));
-  return obtainable - obtainable / 20;
+  return less_a_margin(obtainable);
 }
 
+Takeover::Takeover(Settings& settings)
+    : step(settings.integer("start.step", 0, 0)),
+      epoch(settings.number("start.epoch", 0, 0, 1e9)),
+      moments(settings.path("start.moments")) {}
+
 Options::Options(Settings& settings)
-    : train(settings.text("data.train")),
-      valid(settings.text("data.valid")),
+    : train(settings.path("data.train")),
+      valid(settings.path("data.valid")),
       lengths(settings.text("data.lengths")),
       out(settings.text("out")),
+      weights(settings.path("weights")),
+      scores(settings.text("scores")),
+      checkpoint(settings.choice("checkpoint", {"last", "best", "average"})),
+      frozen(settings.names("freeze")),
+      start(settings),
       memory(settings, "memory"),
       host_memory(settings, "host_memory"),
       device(settings.choice("device", {"auto", "cpu", "cuda"})),
@@ -49,14 +59,14 @@ Options::Options(Settings& settings)
       batch(BatchSize::parse(settings.text("batch", "32"))),
       length{settings.integer("steps", 0, 0), settings.integer("epochs", 0, 0)},
       save_every(settings.integer("save_every", 500, 1)),
-      valid_every(settings.integer("valid_every", 1000, 1)) {
+      valid_every(settings.integer("valid_every", 1000, 1)),
+      each_epoch(settings.flag("each_epoch", false)) {
   if (threads == 0) threads = cpu::default_thread_count();
   if (settings.integer("devices", 1, 1) > 1)
     throw InputError("devices is above 1, but voxfit trains on one device.");
-  if ((length.steps > 0) == (length.epochs > 0)) {
+  if (length.steps > 0 && length.epochs > 0)
     throw InputError("steps is ", length.steps, " and epochs is ", length.epochs,
-                     ", but exactly one of them must be set above 0.");
-  }
+                     ", but only one of them may be above 0.");
 }
 
 Hardware Options::choose_hardware(bool may_suppose,

@@ -19,6 +19,18 @@ struct MemorySetting {
   std::optional<double> share;
 };
 
+// What a budget may be, when so much is free.
+constexpr int64_t less_a_margin(int64_t obtainable) { return obtainable - obtainable / 20; }
+
+// Where a new run takes over from another toolkit's.
+struct Takeover {
+  explicit Takeover(Settings& settings);
+
+  int64_t step;
+  double epoch;  // with its fraction
+  Path moments;
+};
+
 // The settings that belong to no model.
 struct Options {
   explicit Options(Settings& settings);
@@ -28,7 +40,10 @@ struct Options {
   Budget budget_on(Device on) const;
   int loader_threads(Device on) const;
 
-  Path train, valid, lengths, out;
+  Path train, valid, lengths, out, weights, scores;
+  std::string checkpoint;
+  std::vector<std::string> frozen;
+  Takeover start;
   MemorySetting memory, host_memory;
   std::string device, precision;
   int threads;
@@ -36,6 +51,7 @@ struct Options {
   BatchSize batch;
   RunLength length;
   int64_t save_every, valid_every;
+  bool each_epoch;
 };
 
 std::string name_of(Device device);

@@ -50,9 +50,14 @@ std::string speed_of(const Plan& plan) {
   return plan.moments_on_host ? text + "; optimizer in host memory" : text;
 }
 
-std::string describe(const Dataset& dataset, const Example& example) {
-  return concat(dataset.where(example.id), " (", format_seconds(dataset.seconds(example.id)), ", ",
-                example.size.target, " tokens)");
+std::string describe(const Survey& survey, const Example& example) {
+  const Dataset& dataset = survey.workload.steps.dataset();
+  if (survey.largest_group > 1)
+    return concat("a group of ", survey.largest_group, " examples of ",
+                  format_seconds(dataset.work(example.id)));
+  const std::string length =
+      dataset.seconds(example.id) > 0 ? format_seconds(dataset.seconds(example.id)) + ", " : "";
+  return concat(dataset.where(example.id), " (", length, example.size.target, " tokens)");
 }
 
 std::string refusal(const Session& session, const Plan& plan, int64_t min_bytes) {
@@ -62,12 +67,11 @@ std::string refusal(const Session& session, const Plan& plan, int64_t min_bytes)
                   " of host memory. It needs host_memory=", as_setting(plan.host_bytes()), ".");
   }
   const Survey& survey = session.planner->most_demanding();
-  const int64_t state =
-      plan.fixed.weights + plan.fixed.gradients + (plan.moments_on_host ? 0 : plan.fixed.optimizer);
+  const int64_t state = plan.state_bytes();
   return concat("The run does not fit in ", format_bytes(plan.budget.device),
                 ". The smallest budget that works is memory=", as_setting(min_bytes), ": ",
                 format_bytes(state), " for the model, ", format_bytes(plan.limits.ceiling), " for ",
-                describe(survey.workload.steps.dataset(), survey.costliest.front().example), ", and ",
+                describe(survey, survey.costliest.front().example), ", and ",
                 format_bytes(plan.peak_bytes(device) - state - plan.limits.ceiling), " for the rest.");
 }
 
@@ -76,11 +80,12 @@ void add_costliest(const Planner& planner, Reply& reply) {
   const Survey& survey = planner.most_demanding();
   const Dataset& dataset = survey.workload.steps.dataset();
   for (const auto& [example, least_bytes] : survey.costliest) {
-    reply.text += concat(std::setw(12), format_bytes(least_bytes), "   ", describe(dataset, example), "\n");
+    reply.text += concat(std::setw(12), format_bytes(least_bytes), "   ", describe(survey, example), "\n");
     reply.result["costliest"].push_back({{"where", dataset.where(example.id)},
                                          {"seconds", dataset.seconds(example.id)},
                                          {"tokens", example.size.target},
                                          {"bytes", least_bytes}});
+    if (survey.largest_group > 1 || dataset.block() > 0) break;  // the rest are alike
   }
 }
 

@@ -10,13 +10,25 @@ namespace {
 // Of the machine that a run trained on, which need not be the one that uses it.
 constexpr std::array kMachineKeys{"device", "precision", "threads", "memory", "host_memory"};
 
+// Of one command, which a run does not keep.
+constexpr std::array kCommandKeys{"out", "checkpoint", "scores", "prompt"};
+
+// Of a run's beginning, which is not that of another run that starts from it.
+constexpr std::array kOriginKeys{"weights", "start.step", "start.epoch", "start.moments"};
+
 Json merged_settings(const Request& request) {
   Json values = request.run.empty() ? flattened(request.recipe) : RunFolder(request.run).settings();
-  if (!request.run.empty()) values["out"] = request.run.string();
-  if (!request.run.empty() && request.command != "train" && request.command != "plan") {
-    for (const char* key : kMachineKeys) values.erase(key);
-  }
   const Json overrides = flattened(request.overrides);
+  if (!request.run.empty()) {
+    const bool trains = request.command == "train" || request.command == "plan";
+    if (trains) values["out"] = request.run.string();
+    for (const char* key : kMachineKeys) {
+      if (!trains) values.erase(key);
+    }
+    for (const char* key : kOriginKeys) {
+      if (!trains || RunFolder(request.run).newest_checkpoint()) values.erase(key);
+    }
+  }
   if (overrides.contains("steps")) values.erase("epochs");
   if (overrides.contains("epochs")) values.erase("steps");
   values.update(overrides);
@@ -24,8 +36,8 @@ Json merged_settings(const Request& request) {
 }
 
 bool shapes_the_model(const std::string& key) {
-  if (key == "features.dither" || key.ends_with("dropout")) return false;
-  return key == "tokens" || key.starts_with("model.") || key.starts_with("features.");
+  if (key == "features.dither" || key == "model.norm_group" || key.ends_with("dropout")) return false;
+  return key == "tokens" || key == "seg_dict" || key.starts_with("model.") || key.starts_with("features.");
 }
 
 std::string list_faults(const std::vector<Fault>& faults) {
@@ -50,51 +62,63 @@ Session::Session(const Request& request, const Host& lent)
       schedule(settings),
       threads(options.threads),
       optimizer(settings),
-      task(make_task(settings, host)) {
+      task(make_task(settings, host)),
+      best(settings, task->figures()) {
   settings.reject_unknown();
 }
 
 Json Session::stored_settings() const {
   Json values = settings.resolved();
-  values.erase("out");
-  for (const char* key : {"data.train", "data.valid"}) {
-    const std::string path = values[key];
-    if (!path.empty()) values[key] = std::filesystem::absolute(path).string();
-  }
+  for (const char* key : kCommandKeys) values.erase(key);
   return values;
 }
 
-void Session::compare_with(const Path& run, bool tell) const {
+void Session::compare_with(const Path& run, bool resuming) const {
   const Json before = RunFolder(run).settings();
   const Json now = stored_settings();
   for (const auto& [key, value] : now.items()) {
     if (!before.contains(key) || before[key] == value) continue;
-    if (shapes_the_model(key)) {
+    if (shapes_the_model(key) || (resuming && key == "freeze")) {
       throw InputError(run.string(), " was trained with ", key, "=", before[key], ", but it is now ", value,
                        ". Set it back, or train into another `out`.");
     }
-    if (tell) host.notice(concat(key, " changes from ", before[key], " to ", value, "."));
+    if (resuming && std::ranges::count(kOriginKeys, key) == 0)
+      host.notice(concat(key, " changes from ", before[key], " to ", value, "."));
   }
 }
 
-void Session::open_training_data(const Path& run) {
+void Session::open_training_data(const Path& run, bool resuming) {
   if (options.train.empty() && options.lengths.empty())
-    throw InputError("data.train is not set. Add data.train=FILE, a list of audio files and their texts.");
+    throw InputError("data.train is not set. Add data.train=FILE, a list of audio files or a text.");
   const DataSource source{.manifest = options.lengths.empty() ? options.train : "",
                           .lengths = options.lengths,
-                          .for_training = true};
+                          .purpose = Purpose::kTrain};
   if (run.empty()) {
     task->learn_vocabulary(source);
-  } else {
+  } else if (resuming) {
     task->load_vocabulary(run);
+  } else {
+    task->inherit_vocabulary(run, source);
   }
+  task->declare_for_training();
+  task->parameters().freeze(options.frozen);
   training = task->open(source);
   if (!options.valid.empty() && options.lengths.empty()) other = task->open({.manifest = options.valid});
 }
 
-void Session::open_run_with(const Path& run, const DataSource& source) {
-  task->load_vocabulary(run);
+void Session::open_for_use(const Path& run, const DataSource& source) {
+  if (run.empty()) {
+    task->learn_vocabulary({});
+  } else {
+    task->load_vocabulary(run);
+  }
   other = task->open(source);
+}
+
+Steps Session::training_steps() const {
+  const bool has_length = options.length.steps > 0 || options.length.epochs > 0;
+  return {*training, options.seed, options.batch, has_length ? options.length : RunLength{.epochs = 1},
+          block_change};
 }
 
 std::vector<Fault> Session::faults() const {
@@ -130,9 +154,21 @@ void Session::survey(Progress start, Purpose other_purpose, bool may_suppose_car
   if (other) workloads.push_back({Steps(*other), other_purpose, {}});
   for (const Workload& workload : workloads) job = job.at(workload.steps.dataset().fingerprint());
   planner.emplace(*task, hardware, workloads);
-  fixed.process = process_bytes(job, hardware, options.loader_threads(hardware.device));
+  const int loaders = options.loader_threads(hardware.device);
+  fixed.process = process_bytes(job, hardware, loaders);
+  for (const Workload& workload : workloads) fixed.process += workload.steps.dataset().host_bytes(loaders);
   fixed.card = kCardOverheadBytes;
   budget = options.budget_on(hardware.device);
+}
+
+Plan Session::plan_to_run() {
+  const int64_t obtainable = obtainable_bytes(hardware.device);
+  Plan plan = planner->plan(fixed, budget);
+  if (!plan.fits || plan.peak_bytes(hardware.device) <= obtainable) return plan;
+  budget.device = less_a_margin(obtainable);
+  host.notice(concat("Only ", format_bytes(obtainable), " is free, so the budget is ",
+                     format_bytes(budget.device), "."));
+  return planner->plan(fixed, budget);
 }
 
 void Session::allocate(const Plan& plan) {

@@ -5,6 +5,7 @@
 #include "voxfit/commands/commands.h"
 #include "voxfit/commands/options.h"
 #include "voxfit/ops/cpu/threads.h"
+#include "voxfit/train/best_weights.h"
 #include "voxfit/train/optimizer.h"
 #include "voxfit/train/schedule.h"
 #include "voxfit/train/step_runner.h"
@@ -26,20 +27,26 @@ class Session {
   // For the run's folder.
   Json stored_settings() const;
 
-  // Throws if a setting that the run's weights depend on differs from the run's; tells the user of other
-  // changes.
-  void compare_with(const Path& run, bool tell) const;
+  // Throws if a setting that the run's weights depend on differs from the run's. When `resuming`, so do those
+  // that its optimizer depends on, and the user is told of other changes.
+  void compare_with(const Path& run, bool resuming) const;
 
-  // Fixes the vocabulary, from `run` if it is not empty, and opens the data. A dataset may have faults.
-  void open_training_data(const Path& run);
-  void open_run_with(const Path& run, const DataSource& source);
+  // These fix the vocabulary, from `run` if it is not empty, and open the data. A dataset may have faults.
+  void open_training_data(const Path& run, bool resuming = false);
+  void open_for_use(const Path& run, const DataSource& source);
+
   std::vector<Fault> faults() const;
   void require_sound_data() const;
 
-  Steps training_steps() const { return {*training, options.seed, options.batch, options.length}; }
+  // Of one epoch, if the settings give no length.
+  Steps training_steps() const;
 
   // Chooses the hardware, and surveys the training data from `start` on if there is any, then the other data.
   void survey(Progress start, Purpose other_purpose, bool may_suppose_card = false);
+
+  // A plan for what will really run. Memory that was stated but is not there would end in a kill, not in an
+  // error.
+  Plan plan_to_run();
 
   // Caps the device's tensors at the plan's, and allocates the model's state.
   void allocate(const Plan& plan);
@@ -57,7 +64,9 @@ class Session {
  public:
   Optimizer optimizer;
   const std::unique_ptr<Task> task;
+  const BestWeights best;
   std::unique_ptr<Dataset> training, other;
+  BlockChange block_change;
 
   Hardware hardware;
   FixedCosts fixed;

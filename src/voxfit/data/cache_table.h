@@ -69,6 +69,9 @@ class CacheTable {
 
   int64_t payload_size(int64_t entry) const { return payload_end(entry) - payload_end(entry - 1); }
   std::string payload(int64_t entry) const;
+  std::string payload_bytes(int64_t first, int64_t count) const {
+    return file_.read(first, count);
+  }  // of all, end to end
 
  private:
   struct Footer {

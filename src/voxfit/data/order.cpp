@@ -41,7 +41,15 @@ class Permutation {
   Key key_;
 };
 
+Permutation order_of(int64_t examples, Key seed, int64_t epoch) {
+  return {examples, seed.named("order").at(epoch)};
+}
+
 }  // namespace
+
+int64_t example_at(int64_t place, int64_t examples, Key seed, int64_t epoch) {
+  return order_of(examples, seed, epoch).at(place);
+}
 
 BatchSize BatchSize::parse(const std::string& text) {
   if (const auto quantity = parse_quantity(text); quantity && quantity->value > 0) {
@@ -63,7 +71,7 @@ StepOrder::StepOrder(int64_t examples, Key seed, BatchSize batch, std::function<
 
 std::vector<Visit> StepOrder::step_after(int64_t consumed) const {
   const int64_t epoch = consumed / examples_;
-  const Permutation order(examples_, seed_.named("order").at(epoch));
+  const Permutation order = order_of(examples_, seed_, epoch);
   // Amounts that fill the batch exactly must fit, however their sum rounds.
   double room = batch_.amount * (1 + 1e-12);
   std::vector<Visit> step;

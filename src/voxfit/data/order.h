@@ -25,6 +25,9 @@ struct Visit {
   int64_t epoch = 0;
 };
 
+// The example at `place` in an epoch of a StepOrder.
+int64_t example_at(int64_t place, int64_t examples, Key seed, int64_t epoch);
+
 // The examples of every step, as a pure function of the seed and of how many have been consumed. Each epoch
 // is a fresh permutation, computed without a table, so any place in a run is reached in constant time.
 class StepOrder {

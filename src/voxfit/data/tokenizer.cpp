@@ -68,10 +68,7 @@ Path learned_file(const std::string& tokens, const Index& training, const Tokeni
     writer.add('\0', bpe ? learn_bpe(tokens, training, libraries) : learn_vocabulary(tokens, training));
     table = writer.finish({});
   }
-  const std::string content = table->payload(0);
-  Path file = cache_path(digest({}, content), bpe ? ".model" : ".json");
-  if (!exists(file) || read_file(file) != content) write_file(file, content);
-  return file;
+  return cached_file(table->payload(0), bpe ? ".model" : ".json");
 }
 
 Path file_in_folder(const Path& folder) {
@@ -131,6 +128,18 @@ std::unique_ptr<Tokenizer> open_tokenizer(const Path& file, const TokenizerLibra
                      ", which this program lacks. Use the voxfit command, or a plain vocabulary.");
   }
   return libraries.open(file);
+}
+
+std::vector<int32_t> Tokenizer::encode_documents(const std::vector<std::string>& texts) const {
+  std::vector<int32_t> ids;
+  for (const std::string& text : texts) std::ranges::copy(encode(text), std::back_inserter(ids));
+  return ids;
+}
+
+Path cached_file(const std::string& content, std::string_view extension) {
+  Path file = cache_path(digest({}, content), extension);
+  if (!exists(file) || read_file(file) != content) write_file(file, content);
+  return file;
 }
 
 }  // namespace voxfit

@@ -21,6 +21,9 @@ class Tokenizer {
   virtual int64_t size() const = 0;
   virtual std::vector<int32_t> encode(std::string_view text) const = 0;
   virtual std::string decode(std::span<const int32_t> ids) const = 0;
+
+  // Of texts as they are, end to end, each with the tokens that the tokenizer puts around a document.
+  virtual std::vector<int32_t> encode_documents(const std::vector<std::string>& texts) const;
 };
 
 // SentencePiece and Hugging Face tokenizers belong to the host program, which lends them through this.
@@ -37,6 +40,9 @@ struct TokenizerLibraries {
 // learned from `training` and cached; for a path, it is that file. A run keeps a copy with the same
 // extension.
 Path tokenizer_file(const std::string& tokens, const Index& training, const TokenizerLibraries& libraries);
+
+// A file in the cache with this content.
+Path cached_file(const std::string& content, std::string_view extension);
 
 // Its parts, for when there is no text.
 bool is_learned(const std::string& tokens);

@@ -27,6 +27,7 @@ class Vocabulary final : public Tokenizer {
  public:
   Vocabulary(std::vector<std::string> tokens, Splitting splitting, int32_t unknown = kUnknown);
 
+  const std::vector<std::string>& tokens() const { return tokens_; }
   int64_t size() const override { return std::ssize(tokens_); }
   std::vector<int32_t> encode(std::string_view text) const override;
 

@@ -1,13 +1,18 @@
 #include "voxfit/eval/error_rates.h"
 
+#include <nlohmann/json.hpp>
+
 #include "voxfit/base/edit_distance.h"
 #include "voxfit/base/text.h"
 
 namespace voxfit {
 
-void ErrorRates::add(const std::string& reference, const std::string& output) {
-  const std::string wanted = normalize_text(reference);
-  const std::string found = normalize_text(output);
+void ErrorRates::add(int64_t example, const Output& output) {
+  const auto plain = [&](const std::string& text) {
+    return normalize_text(ignore_case_ ? lower_case(text) : text);
+  };
+  const std::string wanted = plain(dataset_.reference(example));
+  const std::string found = plain(output.text);
   const auto tally = [&](Count& count, auto split) {
     const std::vector<std::string_view> units = split(wanted);
     count.edits += edit_distance(units, split(found));
@@ -21,11 +26,11 @@ void ErrorRates::add(const std::string& reference, const std::string& output) {
   });
 }
 
-std::map<std::string, double> ErrorRates::rates() const {
+void ErrorRates::finish(Json& scores) {
   const auto rate = [](Count count) {
     return static_cast<double>(count.edits) / static_cast<double>(std::max<int64_t>(count.units, 1));
   };
-  return {{"wer", rate(words_)}, {"cer", rate(characters_)}};
+  scores.update({{"wer", rate(words_)}, {"cer", rate(characters_)}});
 }
 
 }  // namespace voxfit

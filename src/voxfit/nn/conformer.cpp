@@ -8,6 +8,7 @@
 #include "voxfit/ops/elementwise.h"
 #include "voxfit/ops/linear.h"
 #include "voxfit/ops/norm.h"
+#include "voxfit/ops/time_convolution.h"
 
 namespace voxfit {
 namespace {
@@ -50,7 +51,8 @@ struct FeedForward {
     return add_linear(pass, x, branch, down, packing, after, 0.5F);
   }
 
-  Affine norm, up, down;
+  Norm norm;
+  Affine up, down;
   Dropout inside, after;
 };
 
@@ -66,11 +68,12 @@ struct SelfAttention {
   Var operator()(Pass& pass, const Var& x, const Packing& packing, const Tensor& rotary) const {
     Var branch = layer_norm(pass, x, norm, pass.operand_type);
     branch = linear(pass, branch, in);
-    branch = attention(pass, branch, packing, heads, inside, rotary);
+    branch = attention(pass, branch, packing, {heads, inside, rotary});
     return add_linear(pass, x, branch, out, packing, after);
   }
 
-  Affine norm, in, out;
+  Norm norm;
+  Affine in, out;
   Dropout inside, after;
   int heads;
 };
@@ -94,7 +97,10 @@ struct ConvolutionModule {
     return add_linear(pass, x, branch, out, packing, after);
   }
 
-  Affine norm, in, depthwise, inner_norm, out;
+  Norm norm;
+  Affine in, depthwise;
+  Norm inner_norm;
+  Affine out;
   Dropout after;
 };
 
@@ -118,7 +124,7 @@ struct Layer {
   SelfAttention attend;
   ConvolutionModule convolve;
   FeedForward second;
-  Affine norm;
+  Norm norm;
 };
 
 class Conformer final : public Encoder {

@@ -36,4 +36,12 @@ inline float dropout_rate(Settings& settings, const std::string& key, double fal
   return static_cast<float>(settings.optional_number("dropout", 0, kHighest).value_or(own));
 }
 
+inline void require_heads(int64_t width, int64_t heads, const std::string& key) {
+  constexpr int64_t kWidestHead = 256;
+  if (width % heads == 0 && width / heads <= kWidestHead) return;
+  throw InputError("model.width is ", width, " and ", key, " is ", heads,
+                   ", but the heads must share the width evenly, with at most ", kWidestHead,
+                   " each. Change one of them.");
+}
+
 }  // namespace voxfit

@@ -44,7 +44,8 @@ class Term {
                                 ? wide
                                 : Matrix(logits_.data_ptr(), pass_.operand_type, wide.rows, wide.columns);
     if (gradient.type != wide.type) transfer(pass_.device, wide, gradient);
-    gemm(pass_.device, gradient.transposed(), own_rows(input_.value), own_columns(weight_.gradient), true);
+    if (learns(&weight_))
+      gemm(pass_.device, gradient.transposed(), own_rows(input_.value), own_columns(weight_.gradient), true);
     gemm(pass_.device, gradient, own_columns(weight_.operand), own_rows(input_.gradient->sum()), true);
   }
 
@@ -156,8 +157,9 @@ Var additive_transducer_loss(Pass& pass, const Var& frames, const Var& states, c
               frames.width() + states.width() == weight.shape[1],
           "the inputs do not suit ", weight.name);
   alignments.require_classes(weight.shape[0]);
-  const AdditiveTransducerLoss op(pass, frames, states, alignments, weight);
-  return pass.output(op.forward(), op);
+  const AdditiveTransducerLoss op(pass, pass.with_gradient(frames), pass.with_gradient(states), alignments,
+                                  weight);
+  return pass.output(op.forward(), true, op);
 }
 
 }  // namespace voxfit

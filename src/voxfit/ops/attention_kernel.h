@@ -4,16 +4,26 @@
 
 namespace voxfit {
 
+// In self-attention the two tensors are one.
 struct AttentionInputs {
-  Tensor projected;  // [rows, 3 * width]
-  Packing packing;
+  Tensor queries;  // a row starts with q
+  Tensor memory;   // a row ends with [k | v]
+  Packing query_packing, memory_packing;
+  int64_t width;  // of each of q, k and v
   int heads;
   Dropout dropout;  // its rate is zero outside training
+  bool causal = false;
+
+  bool is_self() const { return queries.is_same(memory); }
+};
+
+struct AttentionGradients {
+  Tensor queries, memory;
 };
 
 struct AttentionResult {
-  Tensor out;                                     // [rows, width]
-  std::function<Tensor(const Tensor&)> backward;  // from the gradient of `out` to that of `projected`
+  Tensor out;                                                 // [query rows, width]
+  std::function<AttentionGradients(const Tensor&)> backward;  // from the gradient of `out`
 };
 
 namespace cpu {

@@ -1,6 +1,8 @@
 #include "voxfit/ops/buffers.h"
 
+#include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "voxfit/base/units.h"
 #include "voxfit/ops/kernels/basic.h"
@@ -57,12 +59,14 @@ Tensor as_type(Device device, const Tensor& tensor, Type type) {
 }
 
 void add_chunks(Device device, const Tensor& partials, const Tensor& total) {
+  if (!total.defined()) return;
   launch(device, ceil_div(total.numel(), kFlatRow), kFlatRow,
          kernels::AddChunks{pointer(partials), pointer(total), partials.size(0), total.numel()},
          partials.size(0));
 }
 
 void add_column_sums(Device device, const Matrix& values, const Tensor& total) {
+  if (!total.defined()) return;
   constexpr int64_t kMostChunks = 256;
   const int64_t chunks = lesser(kMostChunks, ceil_div(values.rows, kernels::kChunkRows));
   const int64_t chunk_size = ceil_div(values.rows, chunks);
@@ -74,6 +78,20 @@ void add_column_sums(Device device, const Matrix& values, const Tensor& total) {
         chunk_size);
   });
   add_chunks(device, partials, total);
+}
+
+void add_to_rows(Device device, const Tensor& values, const std::vector<int32_t>& ids, const Tensor& table) {
+  std::vector<int32_t> order(ids.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int32_t row) { return ids[row]; });
+  const Tensor device_ids = upload(ids, device);
+  const Tensor device_order = upload(order, device);
+  with_type(values.scalar_type(), [&]<class T>(T) {
+    launch(device, std::ssize(ids), width_of(table),
+           kernels::EmbeddingBackward<T>{pointer<T>(values), pointer<int32_t>(device_ids),
+                                         pointer<int32_t>(device_order), pointer(table), std::ssize(ids),
+                                         width_of(table)});
+  });
 }
 
 }  // namespace voxfit

@@ -26,10 +26,14 @@ void transfer(Device device, const Matrix& from, const Matrix& to, const Transfe
 // The tensor itself if it has that type, else a converted copy.
 Tensor as_type(Device device, const Tensor& tensor, Type type);
 
+// These two do nothing if `total` is undefined, as the gradient of a frozen parameter is.
 // total += the sum of the rows of `partials` [chunks, ...], in fp32.
 void add_chunks(Device device, const Tensor& partials, const Tensor& total);
 
 // total += the sum of the rows of `values`, which are contiguous.
 void add_column_sums(Device device, const Matrix& values, const Tensor& total);
+
+// table[ids[r]] += values[r], for a table in fp32.
+void add_to_rows(Device device, const Tensor& values, const std::vector<int32_t>& ids, const Tensor& table);
 
 }  // namespace voxfit

@@ -41,7 +41,7 @@ class HalvingConvolution {
     for_patches([&](const kernels::HalvingWindow& window, const Matrix& patches) {
       const Matrix gradient = by_bin(out_gradient, window);
       undo_bias(pass_, gradient, by_bin(out_, window), *layer_.bias, Activation::kRelu);
-      gemm(pass_.device, gradient.transposed(), patches, layer_.weight->gradient, true);
+      add_weight_gradient(pass_, *layer_.weight, gradient, patches);
       if (!in_gradient.defined()) return;
       gemm(pass_.device, gradient, layer_.weight->operand, patches);
       const int64_t first = std::max<int64_t>(centre_row(window.tile.begin) - 1, 0);
@@ -97,40 +97,6 @@ class HalvingConvolution {
 
 }  // namespace
 
-Var depthwise_convolution(Pass& pass, const Var& x, const Packing& packing, Affine layer, int past) {
-  require(x.rows() == packing.rows() && x.width() == layer.weight->shape[1], "the input does not suit ",
-          layer.weight->name);
-  const int width = width_of(x.value);
-  const auto taps = static_cast<int>(layer.weight->shape[0]);
-  const float* weight = pointer(layer.weight->value);
-  const Tensor out = pass.empty(x.value.sizes());
-  with_type(x.value.scalar_type(), [&]<class T>(T) {
-    launch(pass.device, x.rows(), width,
-           kernels::DepthwiseConvolution<T>{pointer<T>(x.value), weight, pointer(layer.bias->value),
-                                            packing.places(), pointer(out), width, taps, past, 1},
-           taps);
-  });
-
-  return pass.output(out, [=, &pass](const Tensor& gradient) {
-    add_column_sums(pass.device, gradient, layer.bias->gradient);
-    with_type(x.value.scalar_type(), [&]<class T>(T) {
-      using Kernel = kernels::DepthwiseWeightGradient<T>;
-      const Tensor partials = pass.empty({ceil_div(x.rows(), Kernel::kRows), taps, width});
-      launch(pass.device, partials.size(0) * taps, width,
-             Kernel{pointer<T>(x.value), pointer(gradient), packing.places(), pointer(partials), x.rows(),
-                    width, taps, past},
-             Kernel::kRows);
-      add_chunks(pass.device, partials, layer.weight->gradient);
-    });
-    const Tensor in_gradient = pass.empty(x.value.sizes());
-    launch(pass.device, x.rows(), width,
-           kernels::DepthwiseConvolution<float>{pointer(gradient), weight, nullptr, packing.places(),
-                                                pointer(in_gradient), width, taps, past, -1},
-           taps);
-    x.gradient->add(in_gradient);
-  });
-}
-
 Packing halved(const Packing& packing) {
   std::vector<int64_t> lengths(packing.sequences());
   for (int64_t sequence = 0; sequence < packing.sequences(); ++sequence)
@@ -141,7 +107,7 @@ Packing halved(const Packing& packing) {
 Var halving_convolution(Pass& pass, const Var& x, const Packing& packing, const Packing& out_packing,
                         Affine layer) {
   const HalvingConvolution op(pass, x, packing, out_packing, layer);
-  return pass.output(op.forward(), op);
+  return pass.output(op.forward(), any_learns(x, layer), op);
 }
 
 }  // namespace voxfit

@@ -4,10 +4,6 @@
 
 namespace voxfit {
 
-// Each channel over time, alone, with zeros beyond the ends of a sequence. The weight is [taps, width], and
-// `past` of the taps look back. The result is in fp32.
-Var depthwise_convolution(Pass& pass, const Var& x, const Packing& packing, Affine layer, int past);
-
 constexpr int64_t halved(int64_t length) { return (length + 1) / 2; }
 Packing halved(const Packing& packing);
 

@@ -29,25 +29,24 @@ Var ctc_loss(Pass& pass, const Var& frames, const Alignments& alignments, Affine
                                 pointer(losses), pointer(norms), lattices},
          kCostOfAPosition * alignments.frames().longest());
 
-  return pass.output(losses, [&pass, frames, alignments, output, classes, bias, norms,
-                              cells](const Tensor& weights) {
-    const Matrix frame_gradient = frames.gradient->sum();
-    for_logit_tiles(pass, frames.value, output.weight->operand, [&](int64_t first, const Matrix& logits) {
-      const Tensor narrow =
-          pass.operand_type == at::kFloat ? Tensor() : pass.empty({logits.rows, classes}, pass.operand_type);
-      const Matrix gradient = narrow.defined() ? Matrix(narrow) : logits;
-      with_type(pass.operand_type, [&]<class T>(T) {
-        launch(
-            pass.device, logits.rows, classes,
-            kernels::CtcLogitGradient<T>{logits.as(), bias, pointer(norms), pointer(cells), pointer(weights),
-                                         gradient.as<T>(), alignments.lattices(), first, classes});
+  return pass.output(
+      losses, any_learns(frames, output),
+      [&pass, frames, alignments, output, classes, bias, norms, cells](const Tensor& weights) {
+        const Tensor frame_gradient = frames.gradient ? frames.gradient->sum() : Tensor();
+        for_logit_tiles(pass, frames.value, output.weight->operand, [&](int64_t first, const Matrix& logits) {
+          const Tensor narrow = pass.operand_type == at::kFloat
+                                    ? Tensor()
+                                    : pass.empty({logits.rows, classes}, pass.operand_type);
+          const Matrix gradient = narrow.defined() ? Matrix(narrow) : logits;
+          with_type(pass.operand_type, [&]<class T>(T) {
+            launch(pass.device, logits.rows, classes,
+                   kernels::CtcLogitGradient<T>{logits.as(), bias, pointer(norms), pointer(cells),
+                                                pointer(weights), gradient.as<T>(), alignments.lattices(),
+                                                first, classes});
+          });
+          output_layer_backward(pass, frames, output, first, gradient, frame_gradient);
+        });
       });
-      add_column_sums(pass.device, gradient, output.bias->gradient);
-      gemm(pass.device, gradient.transposed(), Matrix(frames.value).row_range(first, logits.rows),
-           output.weight->gradient, true);
-      gemm(pass.device, gradient, output.weight->operand, frame_gradient.row_range(first, logits.rows), true);
-    });
-  });
 }
 
 }  // namespace voxfit

@@ -1,40 +1,41 @@
 #include "voxfit/ops/elementwise.h"
 
-#include <algorithm>
-#include <numeric>
-
 #include "voxfit/ops/buffers.h"
 #include "voxfit/ops/kernels/basic.h"
 #include "voxfit/ops/kernels/convolution.h"
+#include "voxfit/ops/kernels/positions.h"
 #include "voxfit/ops/launch.h"
 
 namespace voxfit {
 
 Var convert(Pass& pass, const Var& x, Type type) {
   if (x.value.scalar_type() == type) return x;
-  return pass.output(as_type(pass.device, x.value, type), [source = x.gradient](Tensor gradient) {
-    if (source) source->add(std::move(gradient));
-  });
+  return pass.output(as_type(pass.device, x.value, type), learns(x),
+                     [source = x.gradient](Tensor gradient) { source->add(std::move(gradient)); });
 }
 
 Var drop(Pass& pass, const Var& x, const Packing& packing, Dropout dropout, Type type) {
   if (pass.mask(packing, dropout).threshold == 0) return convert(pass, x, type);
   const Tensor out = pass.empty(x.value.sizes(), type);
   transfer(pass.device, x.value, out, {.mask = pass.mask(packing, dropout)});
-  return pass.output(out, [=, &pass, source = x.gradient](Tensor gradient) {
+  return pass.output(out, learns(x), [=, &pass, source = x.gradient](Tensor gradient) {
     transfer(pass.device, gradient, gradient, {.mask = pass.mask(packing, dropout)});
-    if (source) source->add(std::move(gradient));
+    source->add(std::move(gradient));
   });
 }
 
 Var add_weighted(Pass& pass, const Var& a, const Var& b, float weight) {
-  const Tensor out = pass.empty(a.value.sizes());
+  const Tensor out = pass.empty(a.value.sizes(), a.type());
   transfer(pass.device, a.value, out);
   transfer(pass.device, b.value, out, {.accumulate = true, .scale = weight});
-  return pass.output(out, [&pass, weight, first = a.gradient, second = b.gradient](Tensor gradient) {
-    transfer(pass.device, gradient, second->sum(), {.accumulate = true, .scale = weight});
-    first->add(std::move(gradient));
-  });
+  return pass.output(out, any_learns(a, b),
+                     [&pass, weight, first = a.gradient, second = b.gradient](Tensor gradient) {
+                       if (second) {
+                         const auto [tensor, accumulate] = second->target();
+                         transfer(pass.device, gradient, tensor, {.accumulate = accumulate, .scale = weight});
+                       }
+                       if (first) first->add(std::move(gradient));
+                     });
 }
 
 Var glu(Pass& pass, const Var& x) {
@@ -44,7 +45,7 @@ Var glu(Pass& pass, const Var& x) {
   with_type(type, [&]<class T>(T) {
     launch(pass.device, x.rows(), width, kernels::Glu<T>{pointer<T>(x.value), pointer<T>(out), width});
   });
-  return pass.output(out, [=, &pass](const Tensor& gradient) {
+  return pass.output(out, learns(x), [=, &pass](const Tensor& gradient) {
     const Tensor in_gradient = pass.empty(x.value.sizes(), type);
     with_type(type, [&]<class T>(T) {
       launch(
@@ -55,26 +56,30 @@ Var glu(Pass& pass, const Var& x) {
   });
 }
 
-Var embed(Pass& pass, const Parameter& table, const std::vector<int32_t>& ids) {
-  require(std::ranges::all_of(ids, [&](int32_t id) { return id >= 0 && id < table.shape[0]; }),
-          "an id is outside ", table.name);
-  const auto rows = static_cast<int64_t>(ids.size());
-  const int width = width_of(table.value);
-  const Tensor device_ids = upload(ids, pass.device);
-  const Tensor out = pass.empty({rows, width}, pass.operand_type);
-  transfer(pass.device, table.value, out, {.from_rows = device_ids});
-  return pass.output(out, [=, &pass, &table](const Tensor& gradient) {
-    std::vector<int32_t> order(rows);
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](int32_t row) { return ids[row]; });
-    const Tensor device_order = upload(order, pass.device);
-    with_type(pass.operand_type, [&]<class T>(T) {
-      launch(pass.device, rows, width,
-             kernels::EmbeddingBackward<T>{pointer<T>(gradient), pointer<int32_t>(device_ids),
-                                           pointer<int32_t>(device_order), pointer(table.gradient), rows,
-                                           width});
+Var apply_tanh(Pass& pass, const Var& x) {
+  const Tensor out = pass.empty(x.value.sizes(), x.type());
+  const auto run = [&pass, out](const Tensor& in, const Tensor& gradient) {
+    with_type(out.scalar_type(), [&]<class T>(T) {
+      launch(pass.device, out.size(0), width_of(out),
+             kernels::Tanh<T>{pointer<T>(in), pointer<T>(out), pointer<T>(gradient), width_of(out)});
     });
+  };
+  run(x.value, {});
+  return pass.output(out, learns(x), [run, source = x.gradient](Tensor gradient) {
+    run({}, gradient);
+    source->add(std::move(gradient));
   });
+}
+
+Var with_sinusoids(const Pass& pass, const Tensor& inputs, const Packing& packing, float scale) {
+  constexpr int64_t kCostOfAnAngle = 20;
+  const Tensor table = pass.empty({packing.longest(), inputs.size(1)});
+  launch(pass.device, packing.longest(), width_of(table) / 2,
+         kernels::SinusoidTable{pointer(table), width_of(table) / 2}, kCostOfAnAngle);
+  const Tensor out = pass.empty(inputs.sizes());
+  transfer(pass.device, table, out, {.from_rows = upload(packing.positions(), pass.device)});
+  transfer(pass.device, inputs, out, {.accumulate = true, .scale = scale});
+  return {out, nullptr};
 }
 
 }  // namespace voxfit

@@ -9,13 +9,15 @@ Var convert(Pass& pass, const Var& x, Type type);
 // dropout(x), in `type`.
 Var drop(Pass& pass, const Var& x, const Packing& packing, Dropout dropout, Type type);
 
-// a + weight * b, in fp32.
-Var add_weighted(Pass& pass, const Var& a, const Var& b, float weight);
+// a + weight * b, in a's type.
+Var add_weighted(Pass& pass, const Var& a, const Var& b, float weight = 1);
+
+Var apply_tanh(Pass& pass, const Var& x);
 
 // value * sigmoid(gate) for x = [value | gate].
 Var glu(Pass& pass, const Var& x);
 
-// The rows `ids` of `table`, in the type of the products.
-Var embed(Pass& pass, const Parameter& table, const std::vector<int32_t>& ids);
+// scale * inputs + sinusoids of each row's position, in fp32. Nothing is recorded.
+Var with_sinusoids(const Pass& pass, const Tensor& inputs, const Packing& packing, float scale);
 
 }  // namespace voxfit

@@ -56,8 +56,12 @@ void undo_bias(const Pass& pass, const Matrix& gradient, const Matrix& out, cons
   Epilogue{.bias = &bias, .activation = activation}.backward(pass, gradient, out, gradient);
 }
 
+void add_weight_gradient(const Pass& pass, const Parameter& weight, const Matrix& gradient, const Matrix& x) {
+  if (learns(&weight)) gemm(pass.device, gradient.transposed(), x, weight.gradient, true);
+}
+
 void product_backward(const Pass& pass, const Var& x, const Parameter& weight, const Matrix& gradient) {
-  gemm(pass.device, gradient.transposed(), x.value, weight.gradient, true);
+  add_weight_gradient(pass, weight, gradient, x.value);
   if (!x.gradient) return;
   const auto [tensor, accumulate] = x.gradient->target();
   gemm(pass.device, gradient, weight.operand, tensor, accumulate);
@@ -68,21 +72,29 @@ Var linear(Pass& pass, const Var& x, Affine layer, const LinearOptions& options)
   const Epilogue epilogue{layer.bias, options.activation,
                           packing ? pass.mask(*packing, options.dropout) : kernels::DropoutMask{}};
   const Tensor sums = product(pass, x, *layer.weight, options.in_fp32 ? at::kFloat : pass.operand_type);
-  const bool keeps_sums = options.activation == Activation::kSwish && pass.recording();
+  if (layer.bias == nullptr) {
+    return pass.output(sums, any_learns(x, layer), [&pass, x, layer](const Tensor& gradient) {
+      product_backward(pass, x, *layer.weight, as_type(pass.device, gradient, pass.operand_type));
+    });
+  }
+  const bool keeps_sums =
+      (options.activation == Activation::kSwish || options.activation == Activation::kGelu) &&
+      pass.recording() && any_learns(x, layer);
   const Tensor out = keeps_sums ? pass.empty(sums.sizes(), sums.scalar_type()) : sums;
   epilogue.forward(pass, sums, out);
 
   // The mask points into the packing.
   Tensor kept = options.activation == Activation::kNone ? Tensor() : sums;
-  return pass.output(out, [&pass, x, layer, epilogue, packing, kept](Tensor gradient) mutable {
-    const Tensor product_gradient = gradient.scalar_type() == pass.operand_type
-                                        ? gradient
-                                        : pass.empty(gradient.sizes(), pass.operand_type);
-    epilogue.backward(pass, gradient, kept.defined() ? kept : gradient, product_gradient);
-    kept.reset();
-    gradient.reset();
-    product_backward(pass, x, *layer.weight, product_gradient);
-  });
+  return pass.output(out, any_learns(x, layer),
+                     [&pass, x, layer, epilogue, packing, kept](Tensor gradient) mutable {
+                       const Tensor product_gradient = gradient.scalar_type() == pass.operand_type
+                                                           ? gradient
+                                                           : pass.empty(gradient.sizes(), pass.operand_type);
+                       epilogue.backward(pass, gradient, kept.defined() ? kept : gradient, product_gradient);
+                       kept.reset();
+                       gradient.reset();
+                       product_backward(pass, x, *layer.weight, product_gradient);
+                     });
 }
 
 Var add_linear(Pass& pass, const Var& residual, const Var& x, Affine layer, const Packing& packing,
@@ -94,12 +106,13 @@ Var add_linear(Pass& pass, const Var& residual, const Var& x, Affine layer, cons
   launch(pass.device, x.rows(), width_of(out),
          kernels::BiasResidual{pointer(out), pointer(residual.value), pointer(layer.bias->value),
                                width_of(out), scale, epilogue.mask});
-  return pass.output(out, [&pass, x, layer, epilogue, packing, stream = residual.gradient](Tensor gradient) {
-    const Tensor product_gradient = pass.empty(gradient.sizes(), pass.operand_type);
-    epilogue.backward(pass, gradient, gradient, product_gradient);
-    stream->add(std::move(gradient));
-    product_backward(pass, x, *layer.weight, product_gradient);
-  });
+  return pass.output(out, any_learns(residual, x, layer),
+                     [&pass, x, layer, epilogue, packing, stream = residual.gradient](Tensor gradient) {
+                       const Tensor product_gradient = pass.empty(gradient.sizes(), pass.operand_type);
+                       epilogue.backward(pass, gradient, gradient, product_gradient);
+                       if (stream) stream->add(std::move(gradient));
+                       product_backward(pass, x, *layer.weight, product_gradient);
+                     });
 }
 
 }  // namespace voxfit

@@ -57,7 +57,7 @@ class Lstm {
     sweep_back(gradient);
     cells_.reset();
     out_.reset();
-    for (int64_t direction = 0; direction < directions_; ++direction) {
+    for (int64_t direction = 0; direction < directions_ && learns(layer_.hidden.weight); ++direction) {
       const int64_t sums = kGates * width_;
       gemm(pass_.device, Matrix(gates_).column_range(direction * sums, sums).transposed(),
            Matrix(gradient).column_range(direction * width_, width_),
@@ -124,7 +124,7 @@ class Lstm {
 Var lstm(Pass& pass, const Var& x, const Packing& packing, const LstmLayer& layer) {
   require(x.rows() == packing.rows(), "the input does not suit ", layer.input.weight->name);
   const Lstm op(pass, x, packing, layer);
-  return pass.output(op.forward(), op);
+  return pass.output(op.forward(), any_learns(x, layer.input, layer.hidden), op);
 }
 
 Tensor lstm_advance(const Pass& pass, const Tensor& x, const LstmLayer& layer, const Matrix& state) {

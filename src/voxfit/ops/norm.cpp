@@ -8,7 +8,7 @@ namespace voxfit {
 
 using kernels::RowMoments;
 
-Var layer_norm(Pass& pass, const Var& x, Affine norm, Type type, kernels::Activation activation) {
+Var layer_norm(Pass& pass, const Var& x, Norm norm, Type type, kernels::Activation activation) {
   require(x.value.scalar_type() == at::kFloat && x.width() == norm.weight->shape[0],
           "the input does not suit ", norm.weight->name);
   const int width = width_of(x.value);
@@ -19,11 +19,12 @@ Var layer_norm(Pass& pass, const Var& x, Affine norm, Type type, kernels::Activa
   with_type(type, [&]<class T>(T) {
     launch(pass.device, x.rows(), width,
            kernels::LayerNorm<T>{pointer(x.value), gain, bias, pointer<T>(out), pointer<RowMoments>(moments),
-                                 width, activation});
+                                 width, norm.epsilon, activation});
   });
 
-  return pass.output(out, [=, &pass](const Tensor& gradient) {
-    const Gradient::Target target = x.gradient->target();
+  return pass.output(out, any_learns(x, norm), [=, &pass](const Tensor& gradient) {
+    const Gradient::Target target =
+        x.gradient ? x.gradient->target() : Gradient::Target{pass.empty(x.value.sizes()), false};
     const int64_t chunks = ceil_div(x.rows(), kernels::kChunkRows);
     const Tensor gain_partials = pass.empty({chunks, width});
     const Tensor bias_partials = pass.empty({chunks, width});

@@ -1,5 +1,7 @@
 #include "voxfit/ops/packing.h"
 
+#include <numeric>
+
 #include "voxfit/ops/kernels/basic.h"
 #include "voxfit/ops/launch.h"
 
@@ -24,6 +26,23 @@ Packing::Packing(Device device, const std::vector<int64_t>& lengths, std::vector
   launch(
       device, sequences(), longest(),
       kernels::PlaceRows{offsets(), pointer<Key>(device_keys), pointer<kernels::RowPlace>(state_->places)});
+}
+
+Packing Packing::rekeyed(std::string_view name) const {
+  std::vector<int64_t> lengths;
+  std::vector<Key> keys;
+  for (int64_t sequence = 0; sequence < sequences(); ++sequence) {
+    lengths.push_back(length(sequence));
+    keys.push_back(key(sequence).named(name));
+  }
+  return {state_->device, lengths, std::move(keys)};
+}
+
+std::vector<int32_t> Packing::positions() const {
+  std::vector<int32_t> all(rows());
+  for (int64_t sequence = 0; sequence < sequences(); ++sequence)
+    std::iota(all.begin() + offset(sequence), all.begin() + offset(sequence + 1), 0);
+  return all;
 }
 
 }  // namespace voxfit

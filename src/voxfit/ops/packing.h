@@ -21,6 +21,9 @@ class Packing {
     return {state_->device, lengths, state_->keys};
   }
 
+  // The same sequences under other keys, for another pass through the same layers.
+  Packing rekeyed(std::string_view name) const;
+
   int64_t sequences() const { return static_cast<int64_t>(state_->keys.size()); }
   int64_t rows() const { return state_->offsets.back(); }
   int64_t longest() const { return state_->longest; }
@@ -30,6 +33,7 @@ class Packing {
     return kernels::range_holding(state_->offsets.data(), sequences(), row);
   }
   const std::vector<int32_t>& host_offsets() const { return state_->offsets; }
+  std::vector<int32_t> positions() const;  // of each row in its sequence
   Key key(int64_t sequence) const { return state_->keys[sequence]; }
 
   // On the device.

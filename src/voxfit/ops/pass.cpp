@@ -1,6 +1,7 @@
 #include "voxfit/ops/pass.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "voxfit/ops/buffers.h"
 
@@ -49,26 +50,35 @@ void Pass::for_tiles(int64_t rows, int64_t tile, c10::function_ref<void(int64_t,
   }
 }
 
-Var Pass::output(Tensor value, std::function<void(Tensor)> backward) {
-  if (!recording_) return {std::move(value), nullptr};
+Var Pass::output(Tensor value, bool learns, std::function<void(Tensor)> backward) {
+  something_learned_ |= learns;
+  if (!recording_ || !learns) return {std::move(value), nullptr};
   tape_.push_back({std::make_shared<Gradient>(value, device), std::move(backward)});
   return {std::move(value), tape_.back().gradient};
 }
 
+void Pass::without_gradients(c10::function_ref<void()> body) {
+  const bool recording = std::exchange(recording_, false);
+  const int blocks_run = blocks_run_;
+  body();
+  recording_ = recording;
+  blocks_run_ = blocks_run;
+}
+
 Var Pass::block(const Var& input, const std::function<Var(const Var&)>& body) {
   if (blocks_run_++ >= strategy.recomputed_blocks || !recording_) return body(input);
-  recording_ = false;
-  Tensor value = body(input).value;
-  recording_ = true;
-  return output(std::move(value), [this, input, body](Tensor gradient) {
+  Tensor value;
+  something_learned_ = false;
+  without_gradients([&] { value = body(input).value; });
+  return output(std::move(value), something_learned_, [this, input, body](Tensor gradient) {
     const size_t outer = tape_.size();
     body(input).gradient->add(std::move(gradient));
     unwind_to(outer);
   });
 }
 
-void Pass::backward(const Var& losses, float weight) {
-  fill_uniform(device, losses.gradient->target().tensor, {.centre = weight}, {});
+void Pass::backward(const Var& losses) {
+  if (losses.gradient) fill_uniform(device, losses.gradient->target().tensor, {.centre = loss_weight}, {});
   unwind_to(0);
 }
 

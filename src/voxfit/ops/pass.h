@@ -41,14 +41,23 @@ class Gradient {
   Tensor sum_;
 };
 
-// An activation: [rows, width], contiguous. It has no gradient if it is an input, or outside training.
+// An activation: [rows, width], contiguous. It has no gradient outside training, or if nothing that it was
+// made from learns.
 struct Var {
   Tensor value;
   std::shared_ptr<Gradient> gradient;
 
   int64_t rows() const { return value.size(0); }
   int64_t width() const { return value.size(1); }
+  Type type() const { return value.scalar_type(); }
 };
+
+inline bool learns(const Var& x) { return x.gradient != nullptr; }
+
+template <class... Sources>
+bool any_learns(const Sources&... sources) {
+  return (learns(sources) || ...);
+}
 
 // One place in a model where dropout applies.
 struct Dropout {
@@ -77,6 +86,8 @@ class Pass {
   const Type operand_type;
   const bool training;
   const Strategy strategy;
+  // backward() finds the gradient of this times the sum of the losses.
+  float loss_weight = 1;
 
   Tensor empty(Shape shape, Type type = at::kFloat) const { return allocate(shape, type, device); }
   Tensor zeros(Shape shape, Type type = at::kFloat) const;
@@ -90,14 +101,23 @@ class Pass {
   bool recording() const { return recording_; }
 
   // An op's result. `backward` gets its gradient, and is dropped, with all that it captured, once it has run.
-  Var output(Tensor value, std::function<void(Tensor)> backward);
+  // Unless something that the op used `learns`, it is dropped at once.
+  Var output(Tensor value, bool learns, std::function<void(Tensor)> backward);
 
-  // Runs a block of the model, which uses no activation but `input`. A recomputed block keeps only that.
+  // x with a gradient, which goes nowhere if it had none.
+  Var with_gradient(const Var& x) {
+    return x.gradient ? x : output(x.value, true, [](const Tensor&) {});
+  }
+
+  // Runs `body` with dropout as it is, but records nothing.
+  void without_gradients(c10::function_ref<void()> body);
+
+  // Runs a block of the model, from `input` and what `body` holds. A recomputed block keeps only those.
   Var block(const Var& input, const std::function<Var(const Var&)>& body);
   int blocks_run() const { return blocks_run_; }
 
-  // Adds the gradient of weight * sum(losses) to the parameters' gradients.
-  void backward(const Var& losses, float weight);
+  // Adds to the parameters' gradients.
+  void backward(const Var& losses);
 
  private:
   struct Entry {
@@ -109,6 +129,7 @@ class Pass {
 
   std::vector<Entry> tape_;
   bool recording_;
+  bool something_learned_ = false;
   int blocks_run_ = 0;
 };
 

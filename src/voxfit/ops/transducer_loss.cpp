@@ -2,6 +2,7 @@
 #include "voxfit/ops/gemm.h"
 #include "voxfit/ops/kernels/joint.h"
 #include "voxfit/ops/launch.h"
+#include "voxfit/ops/linear.h"
 #include "voxfit/ops/sequence_losses.h"
 
 namespace voxfit {
@@ -68,7 +69,7 @@ class TransducerLoss {
                    kernels::JointLogitGradient<T>{logits.as(), pointer(output_.bias->value), pointer(weights),
                                                   pointer<Cell>(cells_), gradient.as<T>(), tile, classes_});
             add_column_sums(pass_.device, gradient, output_.bias->gradient);
-            gemm(pass_.device, gradient.transposed(), hidden, output_.weight->gradient, true);
+            add_weight_gradient(pass_, *output_.weight, gradient, hidden);
             gemm(pass_.device, gradient, output_.weight->operand, hidden_gradient);
             launch(pass_.device, tile_frames, width_,
                    kernels::JointFrameGradient<T>{hidden.as<T>(), hidden_gradient.as<T>(),
@@ -147,8 +148,9 @@ Var transducer_loss(Pass& pass, const Var& frames, const Var& states, const Alig
               states.value.scalar_type() == at::kFloat,
           "the inputs do not suit ", output.weight->name);
   alignments.require_classes(output.weight->shape[0]);
-  const TransducerLoss op(pass, frames, states, alignments, output, activation);
-  return pass.output(op.forward(), op);
+  const TransducerLoss op(pass, pass.with_gradient(frames), pass.with_gradient(states), alignments, output,
+                          activation);
+  return pass.output(op.forward(), true, op);
 }
 
 }  // namespace voxfit

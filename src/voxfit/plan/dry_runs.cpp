@@ -20,7 +20,7 @@ DryRuns::DryRuns(const Task& task, Hardware hardware, Purpose purpose, ExampleSi
   const int64_t target = std::clamp<int64_t>(typical.target, 4, 4096);
   if (purpose == Purpose::kTrain) {
     const DryRun dry;
-    Pass pass(hardware.device, hardware.operand_type, false);
+    Pass pass(hardware.device, hardware.operand_type, true);
     task.losses(pass, stand_in(std::vector{Example{.size = {input, target}}}, {}));
     blocks_ = pass.blocks_run();
   }
@@ -48,10 +48,6 @@ int64_t DryRuns::peak_bytes(std::span<const Example> examples, Strategy strategy
   const DryRun dry;
   run_micro_batch(task_, hardware_, purpose_, stand_in(examples, strategy));
   return dry.peak_bytes();
-}
-
-int64_t DryRuns::least_bytes(ExampleSize size) const {
-  return peak_bytes(std::vector{Example{.size = size}}, ladder(0).back());
 }
 
 double DryRuns::cost(ExampleSize size) const {

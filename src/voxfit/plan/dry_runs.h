@@ -24,8 +24,13 @@ class DryRuns {
   // Exact.
   int64_t peak_bytes(std::span<const Example> examples, Strategy strategy) const;
 
-  // Of an example alone, under the most frugal strategy.
-  int64_t least_bytes(ExampleSize size) const;
+  // Under the most frugal strategy.
+  int64_t least_bytes(std::span<const Example> examples) const {
+    return peak_bytes(examples, ladder(0).back());
+  }
+
+  // If positive, steps run in groups of at most so many examples, which are never split or joined.
+  int64_t group_size() const { return purpose_ == Purpose::kTrain ? task_.group_size() : 0; }
 
   // A quick estimate of the bytes that one more example adds to a large micro-batch.
   double cost(ExampleSize size) const;

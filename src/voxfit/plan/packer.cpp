@@ -14,7 +14,12 @@ Packer::Packer(const DryRuns& dry_runs, Limits limits)
 
 std::vector<MicroBatch> Packer::split(const std::vector<Example>& examples) {
   std::vector<MicroBatch> batches;
-  split_into(examples, 1, batches);
+  if (dry_runs_.group_size() == 0) {
+    split_into(examples, 1, batches);
+    return batches;
+  }
+  for (const std::vector<Example>& group : groups_of(examples, dry_runs_.group_size()))
+    batches.push_back({.examples = group, .strategy = strategy_for(group)});
   return batches;
 }
 
@@ -22,7 +27,7 @@ void Packer::split_into(const std::vector<Example>& examples, int64_t fewest,
                         std::vector<MicroBatch>& batches) {
   for (std::vector<Example>& group : deal(examples, fewest)) {
     if (group.size() == 1) {
-      const Strategy strategy = strategy_for(group.front());
+      const Strategy strategy = strategy_for(group);
       batches.push_back({.examples = std::move(group), .strategy = strategy});
     } else if (accepts(group, ladder_.front())) {
       batches.push_back({.examples = std::move(group), .strategy = ladder_.front()});
@@ -64,18 +69,18 @@ std::vector<std::vector<Example>> Packer::deal(const std::vector<Example>& examp
   }
 }
 
-Strategy Packer::strategy_for(const Example& example) {
-  if (fit_alone_.covers(example.size)) return ladder_.front();
-  const std::span alone(&example, 1);
-  if (accepts(alone, ladder_.front())) {
+Strategy Packer::strategy_for(std::span<const Example> examples) {
+  const Example& example = examples.front();
+  if (examples.size() == 1 && fit_alone_.covers(example.size)) return ladder_.front();
+  if (accepts(examples, ladder_.front())) {
     fit_alone_.add(example);
     return ladder_.front();
   }
   const auto rung = std::ranges::partition_point(ladder_.begin() + 1, ladder_.end(), [&](Strategy strategy) {
-    return dry_runs_.peak_bytes(alone, strategy) > limits_.ceiling;
+    return dry_runs_.peak_bytes(examples, strategy) > limits_.ceiling;
   });
   const Strategy chosen = rung == ladder_.end() ? ladder_.back() : *rung;
-  require(accepts(alone, chosen), "the plan overlooked an example of ", example.size.input, " rows and ",
+  require(accepts(examples, chosen), "the plan overlooked an example of ", example.size.input, " rows and ",
           example.size.target, " tokens");
   return chosen;
 }

@@ -14,7 +14,7 @@ struct Limits {
 
 // Splits steps into the fewest micro-batches that keep the limits, of about equal cost. The cost model only
 // proposes: a micro-batch is accepted after a dry run. An example that is too large alone goes down the
-// ladder.
+// ladder. So does a task's group, each of which is one micro-batch.
 class Packer {
  public:
   // Every example that will come must fit alone, on the last rung.
@@ -27,7 +27,7 @@ class Packer {
  private:
   void split_into(const std::vector<Example>& examples, int64_t fewest, std::vector<MicroBatch>& batches);
   std::vector<std::vector<Example>> deal(const std::vector<Example>& examples, int64_t fewest) const;
-  Strategy strategy_for(const Example& example);
+  Strategy strategy_for(std::span<const Example> examples);
   bool accepts(std::span<const Example> examples, Strategy strategy);
 
   const DryRuns& dry_runs_;

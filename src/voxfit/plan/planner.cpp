@@ -16,9 +16,12 @@ constexpr int64_t kBytesPerSlackByte = 32;
 
 }  // namespace
 
+int64_t Plan::state_bytes() const {
+  return fixed.weights + fixed.gradients + (moments_on_host ? 0 : fixed.optimizer);
+}
+
 int64_t Plan::tensor_bytes(Device device) const {
-  const int64_t state = fixed.weights + fixed.gradients + (moments_on_host ? 0 : fixed.optimizer);
-  return state + limits.ceiling + (device == Device::kCpu ? inputs : allocator_slack);
+  return state_bytes() + limits.ceiling + (device == Device::kCpu ? inputs : allocator_slack);
 }
 
 int64_t Plan::peak_bytes(Device device) const {
@@ -86,7 +89,7 @@ Plan Planner::plan(const FixedCosts& fixed, Budget budget) const {
     Packer packer(survey.dry_runs, limits);
     for (const Step& step : survey.heaviest_steps) packer.split(step.examples);
     for (const Step& step : survey.first_steps) packer.split(step.examples);
-    for (const Survey::Demand& demand : survey.costliest) packer.split({demand.example});
+    for (const Survey::Demand& demand : survey.costliest) packer.split(survey.unit_of(demand.example));
     highest = std::max(highest, packer.highest_peak());
   }
   limits.ceiling = highest;
@@ -108,7 +111,8 @@ void Planner::describe_speed(Plan& plan) const {
     plan.micro_batches_per_step += static_cast<double>(packer.split(step.examples).size()) /
                                    static_cast<double>(main.first_steps.size());
   }
-  plan.recomputed_blocks = packer.split({main.costliest.front().example}).front().strategy.recomputed_blocks;
+  plan.recomputed_blocks =
+      packer.split(main.unit_of(main.costliest.front().example)).front().strategy.recomputed_blocks;
 }
 
 }  // namespace voxfit

@@ -32,6 +32,7 @@ struct Plan {
   int64_t inputs = 0;
   int64_t allocator_slack = 0;
 
+  int64_t state_bytes() const;                // the model's and the optimizer's, on the device
   int64_t tensor_bytes(Device device) const;  // the cap on the device's allocator
   int64_t peak_bytes(Device device) const;
   int64_t host_bytes() const;  // beside a GPU

@@ -79,6 +79,8 @@ Survey::Survey(const Task& task, Hardware hardware, const Workload& work)
       cost += note(example);
       input += dry_runs.input_bytes(example.size);
     }
+    if (const int64_t size = dry_runs.group_size(), count = std::ssize(step->examples); size > 0)
+      largest_group = std::max(largest_group, ceil_div(count, ceil_div(count, size)));
     if (first_steps.size() < kSampledSteps) first_steps.push_back(*step);
     heaviest.offer(cost, step->before.steps, *step);
     largest_step_input = std::max(largest_step_input, input);
@@ -86,13 +88,15 @@ Survey::Survey(const Task& task, Hardware hardware, const Workload& work)
   }
   const Dataset& dataset = work.steps.dataset();
   for (int64_t id = 0; step && id < dataset.size(); ++id) note({.id = id, .size = dataset.largest_size(id)});
+  if (step) largest_group = std::max(largest_group, dry_runs.group_size());
   heaviest_steps = heaviest.items();
 
   Highest<Demand> measured(kListedExamples);
   const auto measure = [&](const Example& example) {
-    const int64_t least = dry_runs.least_bytes(example.size);
+    const int64_t least = dry_runs.least_bytes(unit_of(example));
     measured.offer(static_cast<double>(least), example.id, {example, least});
-    largest_example_input = std::max(largest_example_input, dry_runs.input_bytes(example.size));
+    largest_example_input =
+        std::max(largest_example_input, largest_group * dry_runs.input_bytes(example.size));
   };
   for (const auto& [input, example] : frontier.examples()) measure(example);
   for (const Example& example : estimated.items()) measure(example);

@@ -21,10 +21,14 @@ struct Survey {
     int64_t least_bytes;
   };
 
+  // The least that an example runs with: itself or, if the task has groups, the largest one of its like.
+  std::vector<Example> unit_of(const Example& example) const { return std::vector(largest_group, example); }
+
   Workload workload;
+  int64_t largest_group = 1;
   DryRuns dry_runs;
   std::vector<Step> first_steps, heaviest_steps;
-  std::vector<Demand> costliest;                              // alone; the first is the costliest of all
+  std::vector<Demand> costliest;                              // as a unit; the first is the costliest of all
   int64_t largest_example_input = 0, largest_step_input = 0;  // bytes
   double input_share = 0;                                     // input bytes for each byte of activations
 };

@@ -12,6 +12,10 @@ namespace voxfit {
 struct Host {
   TokenizerLibraries tokenizers;
 
+  // For language models, whose tokenizers are all Hugging Face's. Writes the tokenizer that the `tokens`
+  // setting names over the empty `file`, as a tokenizer.json; one that is learned, from the lines of `text`.
+  std::function<void(const std::string& tokens, const Path& text, const Path& file)> write_tokenizer;
+
   // Lines for the user.
   std::function<void(const std::string&)> notice = [](const std::string&) {};
 

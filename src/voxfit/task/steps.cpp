@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "voxfit/base/error.h"
+
 namespace voxfit {
 namespace {
 
@@ -11,11 +13,28 @@ constexpr double kGroupSeconds = 300;
 
 }  // namespace
 
-Steps::Steps(const Dataset& dataset, Key seed, BatchSize batch, RunLength length)
-    : dataset_(&dataset), seed_(seed.named("examples")), length_(length) {
-  order_.emplace(dataset.size(), seed.named("order"), batch, [&dataset, unit = batch.unit](int64_t example) {
-    if (unit == BatchSize::Unit::kExamples) return 1.0;
-    return unit == BatchSize::Unit::kSeconds ? dataset.seconds(example)
+void change_block(const Dataset& dataset, int64_t old_block, Progress& progress, BlockChange& change) {
+  const int64_t old_size = dataset.text_length() / old_block;
+  const int64_t epoch = progress.consumed / old_size;
+  const int64_t place = progress.consumed % old_size;
+  if (change.epoch != epoch) change = {epoch, old_block, 0};
+  const int64_t done = place * old_block + change.shift;
+  const int64_t left = (dataset.text_length() / change.old_block * change.old_block - done) / dataset.block();
+  progress.consumed = (epoch + 1) * dataset.size() - (place == 0 ? dataset.size() : left);
+  change.shift = done - (dataset.size() - left) * dataset.block();
+  if (place == 0) change = {};
+}
+
+Steps::Steps(const Dataset& dataset, Key seed, BatchSize batch, RunLength length, BlockChange change)
+    : dataset_(&dataset),
+      seed_(seed.named("examples")),
+      order_seed_(seed.named("order")),
+      length_(length),
+      change_(change) {
+  if (batch.unit == BatchSize::Unit::kSeconds && dataset.block() > 0)
+    throw InputError("batch is in seconds, but text has none. Give blocks (32) or tokens (49152tok).");
+  order_.emplace(dataset.size(), order_seed_, batch, [&dataset, unit = batch.unit](int64_t example) {
+    return unit == BatchSize::Unit::kSeconds ? dataset.work(example)
                                              : static_cast<double>(dataset.size_of(example, {}).target);
   });
 }
@@ -35,6 +54,10 @@ std::optional<Step> Steps::after(Progress progress) const {
     for (const Visit visit : order_->step_after(progress.consumed)) {
       const Key key = seed_.at(visit.epoch).at(visit.example);
       step.examples.push_back({visit.example, key, dataset_->size_of(visit.example, key)});
+      if (visit.epoch != change_.epoch) continue;
+      const int64_t place = (step.after().consumed - 1) % dataset_->size();
+      step.examples.back().recut = {order_seed_, visit.epoch, change_.old_block,
+                                    place * dataset_->block() + change_.shift};
     }
     return step;
   }

@@ -27,11 +27,21 @@ struct RunLength {
   int64_t epochs = 0;
 };
 
+// The epoch in which the block size last changed; see Recut. Its example at place p starts at token
+// p * block + shift.
+struct BlockChange {
+  int64_t epoch = -1, old_block = 0, shift = 0;
+};
+
+// Carries a run on text that had blocks of `old_block` over to the dataset's, so that it goes on from the
+// same token.
+void change_block(const Dataset& dataset, int64_t old_block, Progress& progress, BlockChange& change);
+
 // The steps of a run. Each is a pure function of the progress before it.
 class Steps {
  public:
   // Shuffled and keyed, for training.
-  Steps(const Dataset& dataset, Key seed, BatchSize batch, RunLength length);
+  Steps(const Dataset& dataset, Key seed, BatchSize batch, RunLength length, BlockChange change = {});
 
   // Every example once, in order and without a key.
   explicit Steps(const Dataset& dataset);
@@ -46,9 +56,10 @@ class Steps {
 
  private:
   const Dataset* dataset_;
-  Key seed_;
+  Key seed_, order_seed_;
   std::optional<StepOrder> order_;
   RunLength length_;
+  BlockChange change_;
 };
 
 }  // namespace voxfit

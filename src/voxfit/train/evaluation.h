@@ -8,10 +8,11 @@ namespace voxfit {
 void for_each_result(StepRunner& runner, const Survey& survey, const Host& host, const std::string& stage,
                      const std::function<void(const StepResult&)>& use);
 
-// `loss`, the scorer's rates, and `examples`. `between_steps` may throw to stop it.
+// `loss`, the scorer's rates, and `examples`. `between_steps` may throw to stop it. The trials' scores
+// are written to `trials`, if that is set.
 Json evaluate(
     const Task& task, StepRunner& runner, const Survey& survey, const Host& host,
-    const std::function<void()>& between_steps = [] {});
+    const std::function<void()>& between_steps = [] {}, const Path& trials = {});
 
 // "loss 1.23, WER 4.50%, CER 2.10%"
 std::string describe_scores(const Json& scores);

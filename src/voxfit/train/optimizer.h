@@ -2,11 +2,12 @@
 
 #include "voxfit/base/settings.h"
 #include "voxfit/nn/parameters.h"
-#include "voxfit/ops/adam.h"
+#include "voxfit/ops/update.h"
 
 namespace voxfit {
 
-// Adam or AdamW, with clipping by the whole gradient's norm. Once allocated, it allocates nothing.
+// Adam, AdamW or Nesterov's SGD, with clipping by the whole gradient's norm. It also moves the running
+// statistics. Once allocated, it allocates nothing.
 class Optimizer {
  public:
   // Reads `optimizer.*`, apart from the rate.
@@ -18,19 +19,26 @@ class Optimizer {
   // Of the gradient divided by `loss_scale`.
   double gradient_norm(double loss_scale) const;
 
-  // Leaves the gradient at zero. `update` counts from 1.
-  void update(double rate, double gradient_norm, double loss_scale, int64_t update) const;
+  struct Update {
+    double rate = 0, gradient_norm = 0, loss_scale = 1;
+    int64_t number = 1;    // from 1
+    int64_t examples = 1;  // in the step
+  };
+
+  // Leaves the gradient at zero.
+  void update(const Update& step) const;
   void discard_gradient() const;
 
-  const Tensor& first_moments() const { return buffers_.first_moments; }
-  const Tensor& second_moments() const { return buffers_.second_moments; }
+  // Under the names that PyTorch's optimizers give them.
+  std::vector<NamedTensor> moments() const;
 
  private:
-  bool decoupled_;
+  std::string name_;
   double beta1_, beta2_, epsilon_, weight_decay_, clip_;
   Device device_ = Device::kCpu;
-  AdamBuffers buffers_;
-  Tensor norm_partials_;
+  const Parameters* parameters_ = nullptr;
+  UpdateBuffers buffers_;  // the trained parameters' parts
+  Tensor norm_partials_, statistics_, statistic_sums_;
 };
 
 }  // namespace voxfit

@@ -19,6 +19,9 @@ constexpr const char* kRunFile = "run.json";
 constexpr const char* kStepLog = "metrics.jsonl";
 constexpr const char* kValidationLog = "valid.jsonl";
 constexpr const char* kCheckpoints = "checkpoints";
+constexpr const char* kBest = "best";
+constexpr const char* kWeightsFile = "model.safetensors";
+constexpr const char* kMomentsFile = "optimizer.safetensors";
 constexpr const char* kUnnamedCheckpoint = ".incomplete";
 constexpr std::string_view kCheckpointPrefix = "step-";
 constexpr size_t kKeptCheckpoints = 2;
@@ -38,29 +41,26 @@ void write_json(const Path& file, const Json& value) {
   write_file(file, value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
-std::map<int64_t, Path> checkpoints_in(const Path& run) {
+std::string name_at(int64_t step) { return concat(kCheckpointPrefix, std::setfill('0'), std::setw(8), step); }
+
+std::map<int64_t, Path> by_step(const Path& folder, const Path& extension) {
   std::map<int64_t, Path> found;
   std::error_code absent;
-  for (const auto& entry : fs::directory_iterator(run / kCheckpoints, absent)) {
-    const std::string name = entry.path().filename();
-    if (!name.starts_with(kCheckpointPrefix)) continue;
+  for (const auto& entry : fs::directory_iterator(folder, absent)) {
+    const std::string name = entry.path().stem();
+    if (!name.starts_with(kCheckpointPrefix) || entry.path().extension() != extension) continue;
     if (const auto step = parse_number(name.substr(kCheckpointPrefix.size())))
       found[static_cast<int64_t>(*step)] = entry.path();
   }
   return found;
 }
 
-std::vector<NamedTensor> named(const Parameters& parameters, const Tensor& flat,
-                               const std::string& suffix = "", std::vector<NamedTensor> tensors = {}) {
-  auto parameter = parameters.all().begin();
-  for (Tensor& view : parameters.views_of(flat))
-    tensors.push_back({(parameter++)->name + suffix, std::move(view)});
-  return tensors;
-}
+std::map<int64_t, Path> checkpoints_in(const Path& run) { return by_step(run / kCheckpoints, ""); }
 
-std::vector<NamedTensor> named_moments(const Parameters& parameters, const Optimizer& optimizer) {
-  return named(parameters, optimizer.second_moments(), ".exp_avg_sq",
-               named(parameters, optimizer.first_moments(), ".exp_avg"));
+bool is_name_of_a_run(const Path& name) {
+  const std::string stem = name.stem();
+  return name == kStepLog || name == kValidationLog || name == kCheckpoints || name == kBest ||
+         stem == kTokensStem || stem == kFeaturesStem || stem == kSpeakersStem;
 }
 
 void append(const Path& log, const Json& line) {
@@ -105,27 +105,46 @@ std::optional<Path> RunFolder::newest_checkpoint() const {
   return found.empty() || !holds_run() ? std::nullopt : std::optional(found.rbegin()->second);
 }
 
+Path RunFolder::newest_weights() const {
+  const std::optional<Path> checkpoint = newest_checkpoint();
+  if (!checkpoint) throw InputError(path_.string(), ": has no checkpoint yet. Train it first.");
+  return *checkpoint / kWeightsFile;
+}
+
+std::map<int64_t, Path> RunFolder::best_weights() const { return by_step(path_ / kBest, ".safetensors"); }
+Path RunFolder::best_weights_at(int64_t step) const {
+  return path_ / kBest / (name_at(step) + ".safetensors");
+}
+Path RunFolder::average_weights() const { return path_ / kBest / "average.safetensors"; }
+
+void RunFolder::for_each_validation(const std::function<void(const Json&)>& use) const {
+  std::ifstream file(path_ / kValidationLog, std::ios::binary);
+  for (std::string line; std::getline(file, line);) {
+    if (const Json entry = Json::parse(line, nullptr, false); entry.contains("step")) use(entry);
+  }
+}
+
 TrainingState RunFolder::read_state(const Path& checkpoint) {
   return with_json(checkpoint / "state.json", [](const Json& state) {
     const Json& plan = state.at("plan");
+    const Json change = state.value("block_change", Json::object());
     return TrainingState{{state.at("step"), state.at("examples_consumed")},
                          state.at("updates"),
                          state.at("loss_scale"),
                          state.at("steps_at_scale"),
                          state.at("data_fingerprint"),
+                         state.value("block", int64_t{0}),
+                         {change.value("epoch", int64_t{-1}), change.value("old_block", int64_t{0}),
+                          change.value("shift", int64_t{0})},
                          plan.at("basis"),
                          {plan.at("room"), plan.at("ceiling"), plan.at("input_bytes")}};
   });
 }
 
-void RunFolder::read_weights(const Path& checkpoint, Parameters& parameters) {
-  read_safetensors(checkpoint / "model.safetensors", named(parameters, parameters.weights()));
-  parameters.round_operands();
-}
-
-void RunFolder::read_moments(const Path& checkpoint, const Parameters& parameters,
+void RunFolder::read_tensors(const Path& checkpoint, const Parameters& parameters,
                              const Optimizer& optimizer) {
-  read_safetensors(checkpoint / "optimizer.safetensors", named_moments(parameters, optimizer));
+  read_safetensors(checkpoint / kWeightsFile, parameters.stored(parameters.weights()));
+  read_safetensors(checkpoint / kMomentsFile, optimizer.moments());
 }
 
 RunWriter::RunWriter(Path path) : path_(std::move(path)) {
@@ -137,8 +156,7 @@ RunWriter::RunWriter(Path path) : path_(std::move(path)) {
   if (!RunFolder(path_).holds_run()) {
     for (const auto& entry : fs::directory_iterator(path_)) {
       const Path name = entry.path().filename();
-      if (name != kStepLog && name != kValidationLog && name != kCheckpoints && name.stem() != "tokens")
-        continue;
+      if (!is_name_of_a_run(name)) continue;
       throw InputError("out is ", path_, ", which is not a voxfit run but holds ", name,
                        ", a name that a run uses. Choose another folder.");
     }
@@ -162,6 +180,11 @@ void RunWriter::begin(const Json& settings, int64_t step) {
   write_json(path_ / kRunFile, {{"format", RunFolder::kFormat}, {"settings", settings}});
   cut_after(path_ / kStepLog, step);
   cut_after(path_ / kValidationLog, step);
+  if (fs::exists(path_ / kBest)) AtomicFile::remove_leftovers(path_ / kBest);
+  fs::remove(folder().average_weights());
+  for (const auto& [own_step, file] : folder().best_weights()) {
+    if (own_step > step) fs::remove(file);
+  }
 }
 
 void RunWriter::log_step(const Json& line) const { append(path_ / kStepLog, line); }
@@ -173,22 +196,26 @@ void RunWriter::save(const TrainingState& state, const Parameters& parameters,
   const Path unnamed = path_ / kCheckpoints / kUnnamedCheckpoint;
   fs::remove_all(unnamed);
   fs::create_directories(unnamed);
-  write_safetensors(unnamed / "model.safetensors", named(parameters, parameters.weights()));
-  write_safetensors(unnamed / "optimizer.safetensors", named_moments(parameters, optimizer));
+  write_safetensors(unnamed / kWeightsFile, parameters.stored(parameters.weights()));
+  write_safetensors(unnamed / kMomentsFile, optimizer.moments());
   write_json(unnamed / "state.json", {{"step", state.progress.steps},
                                       {"examples_consumed", state.progress.consumed},
                                       {"updates", state.updates},
                                       {"loss_scale", state.loss_scale},
                                       {"steps_at_scale", state.steps_at_scale},
                                       {"data_fingerprint", state.data_fingerprint},
+                                      {"block", state.block},
+                                      {"block_change",
+                                       {{"epoch", state.block_change.epoch},
+                                        {"old_block", state.block_change.old_block},
+                                        {"shift", state.block_change.shift}}},
                                       {"plan",
                                        {{"basis", state.plan_basis},
                                         {"room", state.limits.room},
                                         {"ceiling", state.limits.ceiling},
                                         {"input_bytes", state.limits.input_bytes}}}});
   sync_to_disk(path_ / kStepLog);
-  fs::rename(unnamed, path_ / kCheckpoints /
-                          concat(kCheckpointPrefix, std::setfill('0'), std::setw(8), state.progress.steps));
+  fs::rename(unnamed, path_ / kCheckpoints / name_at(state.progress.steps));
   sync_to_disk(path_ / kCheckpoints);
 
   // An old one loses its name first, so that a kill cannot leave half of it behind under that name.

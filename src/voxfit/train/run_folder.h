@@ -3,9 +3,10 @@
 // A run's folder:
 //
 //   run.json                   the format's version and the settings
-//   tokens.*                   the vocabulary
+//   tokens.*, features.*, speakers.*  the task's files
 //   metrics.jsonl, valid.jsonl a line for each step, and for each validation
 //   checkpoints/step-N/        model.safetensors, optimizer.safetensors, state.json
+//   best/                      step-N.safetensors at the best validations, and average.safetensors
 //
 // A checkpoint's folder gets its name only when it is whole.
 
@@ -24,8 +25,10 @@ struct TrainingState {
   Progress progress;
   int64_t updates = 0;  // steps that were not skipped
   double loss_scale = 1;
-  int64_t steps_at_scale = 0;
+  int64_t steps_at_scale = 0;  // stays zero unless the loss is scaled
   uint64_t data_fingerprint = 0;
+  int64_t block = 0;  // of a text, which `progress` counts in
+  BlockChange block_change;
   std::string plan_basis;  // the settings that the limits were planned for
   Limits limits;
 };
@@ -41,9 +44,15 @@ class RunFolder {
   Json settings() const;
 
   std::optional<Path> newest_checkpoint() const;
+  Path newest_weights() const;  // throws an InputError if there are none
+
+  std::map<int64_t, Path> best_weights() const;  // by step
+  Path best_weights_at(int64_t step) const;
+  Path average_weights() const;
+  void for_each_validation(const std::function<void(const Json&)>& use) const;
+
   static TrainingState read_state(const Path& checkpoint);
-  static void read_weights(const Path& checkpoint, Parameters& parameters);
-  static void read_moments(const Path& checkpoint, const Parameters& parameters, const Optimizer& optimizer);
+  static void read_tensors(const Path& checkpoint, const Parameters& parameters, const Optimizer& optimizer);
 
  private:
   Path path_;
@@ -59,7 +68,9 @@ class RunWriter {
   RunWriter(const RunWriter&) = delete;
   RunWriter& operator=(const RunWriter&) = delete;
 
-  // Stores the settings, and drops whatever the logs hold after `step`.
+  RunFolder folder() const { return RunFolder(path_); }
+
+  // Stores the settings, and drops whatever the logs and the best weights hold after `step`.
   void begin(const Json& settings, int64_t step);
 
   void log_step(const Json& line) const;

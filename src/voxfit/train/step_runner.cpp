@@ -49,8 +49,12 @@ std::optional<StepResult> StepRunner::run(const Survey& survey, Progress progres
 std::optional<StepResult> StepRunner::attempt(const Survey& survey, Progress progress, double loss_scale) {
   if (std::exchange(loading_, nullptr) != &survey || loading_after_ != progress.consumed) {
     loader_.reset();
-    const auto split = [packer = std::make_shared<Packer>(survey.dry_runs, limits_)](const Step& step) {
-      return packer->split(step.examples);
+    const auto split = [this, &survey,
+                        packer = std::make_shared<Packer>(survey.dry_runs, limits_)](const Step& step) {
+      const std::shared_ptr<const StepContext> context = task_.context_for(survey.workload.steps, step);
+      std::vector<MicroBatch> batches = packer->split(step.examples);
+      for (MicroBatch& batch : batches) batch.context = context;
+      return batches;
     };
     loader_ = std::make_unique<Loader>(survey.workload.steps, progress, split, slots_, task_.input_width(),
                                        loader_threads_);

@@ -44,12 +44,13 @@ class Loop {
       while (steps_.share_done(state_.progress) < 1 && StopSignal::received() == 0) {
         take_step();
         const bool last = steps_.share_done(state_.progress) >= 1;
-        if (parts_.validation != nullptr && (last || state_.progress.steps % parts_.valid_every == 0))
-          validate(last);
-        if (state_.progress.steps % parts_.save_every == 0 && skips_in_a_row_ == 0) save(state_);
+        const bool epoch_ends = parts_.each_epoch && state_.progress.consumed % steps_.dataset().size() == 0;
+        const auto is_due = [&](int64_t every) { return epoch_ends || state_.progress.steps % every == 0; };
+        if (parts_.validation != nullptr && (last || is_due(parts_.valid_every))) validate(last);
+        if (is_due(parts_.save_every) && skips_in_a_row_ == 0) save(state_);
       }
     } catch (const Stopped&) {  // NOLINT(bugprone-empty-catch): the save below is the response
-    } catch (const Error&) {
+    } catch (...) {
       save(good_state_);
       throw;
     }
@@ -89,7 +90,8 @@ class Loop {
     const Step& step = attempt.result.step;
     const double rate = parts_.schedule.rate(steps_, step);
     if (attempt.finite()) {
-      parts_.optimizer.update(rate, attempt.norm, state_.loss_scale, ++state_.updates);
+      parts_.optimizer.update(
+          {rate, attempt.norm, state_.loss_scale, ++state_.updates, std::ssize(step.examples)});
       if (parts_.hardware.operand_type == at::kHalf && ++state_.steps_at_scale >= kStepsBeforeRaisingScale) {
         state_.loss_scale = std::min(2 * state_.loss_scale, 0x1p24);
         state_.steps_at_scale = 0;
@@ -116,7 +118,7 @@ class Loop {
   void report(const Attempt& attempt, double rate, double seconds) {
     const StepResult& result = attempt.result;
     double work = 0;
-    for (const Example& example : result.step.examples) work += steps_.dataset().seconds(example.id);
+    for (const Example& example : result.step.examples) work += steps_.dataset().work(example.id);
     const double loss = result.loss_sum() / result.denominator;
     const Device device = parts_.hardware.device;
     const int64_t peak =
@@ -141,11 +143,12 @@ class Loop {
       recent_loss_ = kMemory * recent_loss_ + result.loss_sum();
       recent_denominator_ = kMemory * recent_denominator_ + result.denominator;
     }
-    parts_.host.progress("training", steps_.share_done(state_.progress),
-                         concat("step ", state_.progress.steps, ", loss ", std::setprecision(4),
-                                recent_loss_ / recent_denominator_, ", ", std::fixed,
-                                std::setprecision(recent_work_ < 10 * recent_seconds_ ? 1 : 0),
-                                recent_work_ / recent_seconds_, "x real time, ", format_bytes(peak)));
+    parts_.host.progress(
+        "training", steps_.share_done(state_.progress),
+        concat("step ", state_.progress.steps, ", loss ", std::setprecision(4),
+               recent_loss_ / recent_denominator_, ", ", std::fixed,
+               std::setprecision(recent_work_ < 10 * recent_seconds_ ? 1 : 0), recent_work_ / recent_seconds_,
+               steps_.dataset().block() > 0 ? " tokens/s, " : "x real time, ", format_bytes(peak)));
   }
 
   // A resume would not return to the last validation, so a signal does not cut it short.
@@ -157,10 +160,15 @@ class Loop {
     summary_.last_validation.update(scores);
     parts_.writer.log_validation(summary_.last_validation);
     parts_.host.notice(concat("Validation at step ", state_.progress.steps, ": ", describe_scores(scores)));
+    parts_.best.offer(parts_.writer.folder(), state_.progress.steps, parts_.task.parameters());
+    if (!last) return;
+    if (const std::string averaged = parts_.best.average(parts_.writer.folder()); !averaged.empty())
+      parts_.host.notice(averaged);
   }
 
   void save(const TrainingState& state) const {
     parts_.writer.save(state, parts_.task.parameters(), parts_.optimizer);
+    if (state.progress.steps == state_.progress.steps) parts_.best.prune(parts_.writer.folder());
   }
 
   const Trainer& parts_;

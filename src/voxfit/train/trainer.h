@@ -1,5 +1,6 @@
 #pragma once
 
+#include "voxfit/train/best_weights.h"
 #include "voxfit/train/run_folder.h"
 #include "voxfit/train/schedule.h"
 #include "voxfit/train/step_runner.h"
@@ -17,7 +18,9 @@ struct Trainer {
   const Survey* validation;  // may be null
   const RunWriter& writer;
   const Host& host;
+  const BestWeights& best;
   int64_t save_every, valid_every;
+  bool each_epoch = false;  // validate and save at the end of each too
 
   struct Summary {
     int stopped_by = 0;  // a signal's number

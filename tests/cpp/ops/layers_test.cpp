@@ -18,6 +18,8 @@
 #include "voxfit/ops/gemm.h"
 #include "voxfit/ops/linear.h"
 #include "voxfit/ops/norm.h"
+#include "voxfit/ops/rearrange.h"
+#include "voxfit/ops/time_convolution.h"
 
 namespace voxfit {
 namespace {
@@ -30,8 +32,8 @@ class Layers : public OpCheck {
     return at::linear(ref(x), ref(layer.weight), ref(layer.bias));
   }
 
-  void check_attention(const std::vector<int64_t>& sizes, int heads, int64_t width, bool rotary,
-                       Dropout drop) {
+  void check_attention(const std::vector<int64_t>& sizes, int heads, int64_t width, bool rotary, Dropout drop,
+                       bool causal = false) {
     const Packing own = pack(sizes);
     const Var x = input({own.rows(), 3L * heads * width}, type());
     std::vector<Tensor> masks(heads);
@@ -51,8 +53,9 @@ class Layers : public OpCheck {
       };
       std::vector<Tensor> results(heads);
       for (int head = 0; head < heads; ++head) {
-        const Tensor weights =
-            (turned(parts[0][head]).mm(turned(parts[1][head]).t()) / std::sqrt(width)).softmax(-1);
+        Tensor scores = turned(parts[0][head]).mm(turned(parts[1][head]).t()) / std::sqrt(width);
+        if (causal) scores = scores - scores.new_full({length, length}, 1e9).triu(1);
+        const Tensor weights = scores.softmax(-1);
         results[head] = (weights * masks[head].narrow(0, own.offset(index), length).narrow(1, 0, length))
                             .mm(parts[2][head]);
       }
@@ -60,7 +63,8 @@ class Layers : public OpCheck {
     });
     expect_agreement(
         [&](Pass& pass) {
-          return attention(pass, x, own, heads, drop, rotary ? rotary_table(pass, own, width) : Tensor());
+          return attention(pass, x, own,
+                           {heads, drop, rotary ? rotary_table(pass, own, width) : Tensor(), causal});
         },
         expected);
   }
@@ -164,7 +168,7 @@ TEST_P(Layers, AnActivationUsedThreeTimesGetsTheSumOfItsGradients) {
 }
 
 TEST_P(Layers, LayerNormTwiceWithAndWithoutSwish) {
-  const Affine norm = parameters.norm("norm", 77);
+  const Norm norm = parameters.norm("norm", 77);
   fill_parameters(1);
   const Var x = input(random({rows, 77}) * 3 + 10, at::kFloat);
   const Tensor normalized = at::layer_norm(ref(x), {77}, ref(norm.weight), ref(norm.bias));
@@ -185,7 +189,7 @@ TEST_P(Layers, EmbeddingWithRepeatedIds) {
   const Parameter* table = parameters.embedding("table", 9, 40);
   fill_parameters();
   const std::vector<int32_t> ids{3, 0, 3, 8, 3, 0, 5};
-  expect_agreement([&](Pass& pass) { return embed(pass, *table, ids); },
+  expect_agreement([&](Pass& pass) { return embed(pass, *table, ids, type()); },
                    ref(table).index_select(0, at::tensor(ids)));
 }
 
@@ -244,14 +248,13 @@ TEST_P(Layers, AttentionWithKeyedDropout) {
 // The result is linear in v, so <gradient of out, out> = <gradient of v, v> if both passes drew one mask.
 TEST_P(Layers, AttentionDrawsOneMaskInBothPassesAndWhenRunAgain) {
   const Var x = input({rows, 96}, type());
-  const Op op = [&](Pass& pass) { return attention(pass, x, packing, 2, dropout); };
+  const Op op = [&](Pass& pass) { return attention(pass, x, packing, {2, dropout}); };
   const Tensor out = on_host(run(op, random({rows, 32})));
   x.gradient->take();
   EXPECT_TRUE(on_host(run(op, out)).equal(out));
   const auto through_values = (on_host(x.gradient->take()) * ref(x)).narrow(1, 64, 32).sum().item<double>();
   EXPECT_NEAR(through_values / out.square().sum().item<double>(), 1, tolerance());
-  EXPECT_GT(relative_error(run([&](Pass& pass) { return attention(pass, x, packing, 2, {}); }, out), out),
-            0.2);
+  EXPECT_GT(relative_error(run([&](Pass& pass) { return attention(pass, x, packing, {2}); }, out), out), 0.2);
 }
 
 TEST_P(Layers, ForwardLstm) { check_lstm(1); }

@@ -173,7 +173,7 @@ TEST_P(Training, TheUpdateAllocatesNothingAndIsTheSameWithMomentsOnTheHost) {
     const int64_t before = allocations_made();
     for (uint64_t update = 1; update <= 3; ++update) {
       fill_uniform(test_device(), parameters.gradients(), {.spread = 1}, {update});
-      session.optimizer.update(0.1, session.optimizer.gradient_norm(1), 1, static_cast<int64_t>(update));
+      session.optimizer.update({0.1, session.optimizer.gradient_norm(1), 1, static_cast<int64_t>(update)});
     }
     EXPECT_EQ(allocations_made(), before);
     EXPECT_TRUE(parameters.operands().equal(parameters.weights().to(at::kBFloat16)));
@@ -209,6 +209,7 @@ class NonFinite : public Training {
             nullptr,
             writer,
             host,
+            session.best,
             1,
             1}
         .train(state);

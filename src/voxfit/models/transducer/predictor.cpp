@@ -1,9 +1,10 @@
 #include "voxfit/models/transducer/predictor.h"
 
 #include "voxfit/ops/buffers.h"
-#include "voxfit/ops/convolution.h"
 #include "voxfit/ops/elementwise.h"
 #include "voxfit/ops/norm.h"
+#include "voxfit/ops/rearrange.h"
+#include "voxfit/ops/time_convolution.h"
 
 namespace voxfit {
 
@@ -38,7 +39,7 @@ Var Predictor::predict(Pass& pass, const std::vector<int32_t>& history, const Pa
   const auto dropped = [&](const Var& x) {
     return drop(pass, x, packing, {dropout_, site = site.at(0)}, pass.operand_type);
   };
-  Var x = dropped(embed(pass, *embedding_, history));
+  Var x = dropped(embed(pass, *embedding_, history, pass.operand_type));
   if (stateless_) return dropped(convolve(pass, x, packing));
   for (const LstmLayer& layer : layers_) x = dropped(lstm(pass, x, packing, layer));
   return x;
@@ -48,7 +49,7 @@ Var Predictor::predict(Pass& pass, const std::vector<int32_t>& history, const Pa
 int64_t Predictor::state_width() const { return (stateless_ ? 1 : 2) * depth_ * width_; }
 
 Tensor Predictor::advance(Pass& pass, const std::vector<int32_t>& labels, const Tensor& states) const {
-  Tensor x = embed(pass, *embedding_, labels).value;
+  Tensor x = embed(pass, *embedding_, labels, pass.operand_type).value;
   if (!stateless_) {
     for (int64_t layer = 0; layer < depth_; ++layer)
       x = lstm_advance(pass, x, layers_[layer], Matrix(states).column_range(2 * layer * width_, 2 * width_));

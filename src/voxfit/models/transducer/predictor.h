@@ -30,7 +30,8 @@ class Predictor {
   float dropout_;
   const Parameter* embedding_ = nullptr;
   std::vector<LstmLayer> layers_;
-  Affine convolution_, norm_;
+  Affine convolution_;
+  Norm norm_;
 };
 
 }  // namespace voxfit

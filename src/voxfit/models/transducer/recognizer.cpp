@@ -42,7 +42,7 @@ class Recognizer final : public Task {
     declare_heads();
   }
 
-  void save_vocabulary(const Path& run_folder) const override { data_.save_vocabulary(run_folder); }
+  void save_vocabulary(const Path& run_folder) override { data_.save_vocabulary(run_folder); }
 
   std::unique_ptr<Dataset> open(const DataSource& source) override {
     return data_.open(source, [this](const Utterance& utterance) -> std::string {
@@ -56,8 +56,9 @@ class Recognizer final : public Task {
 
   Parameters& parameters() override { return parameters_; }
   int64_t input_width() const override { return data_.bins(); }
-  double loss_denominator(const Example& /*example*/) const override { return 1; }
-  std::unique_ptr<Scorer> make_scorer() const override { return std::make_unique<ErrorRates>(); }
+  std::unique_ptr<Scorer> make_scorer(const Dataset& dataset) const override {
+    return std::make_unique<ErrorRates>(dataset, false);
+  }
 
   Var losses(Pass& pass, const MicroBatch& batch) const override {
     return losses_of(pass, encode(pass, batch), batch);
@@ -68,7 +69,7 @@ class Recognizer final : public Task {
     Outcome outcome;
     if (with_losses) outcome.losses = download<float>(losses_of(pass, encoded, batch).value);
     for (const std::vector<int32_t>& classes : decode(pass, encoded)) {
-      outcome.outputs.push_back(data_.text_of(shifted(classes, -1)));
+      outcome.outputs.push_back({data_.text_of(shifted(classes, -1))});
     }
     return outcome;
   }

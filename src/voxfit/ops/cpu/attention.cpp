@@ -1,6 +1,7 @@
 // Attention in blocks of queries and keys, with a running maximum and sum for each query (Dao et al., 2022).
 // Only the logarithm of each query's sum is kept, and the backward pass rebuilds the probabilities from it.
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -15,33 +16,62 @@ namespace {
 using kernels::exponential;
 
 constexpr int64_t kQueries = 192;
+constexpr int64_t kCausalQueries = 96;  // half of the square that a block has on the diagonal is wasted
 constexpr int64_t kKeys = 512;
+
+// Values or gradients, in fp32.
+struct Sides {
+  Matrix queries, memory;
+};
 
 // One head of one sequence.
 struct Head {
-  int64_t first_row, length, width;
+  int64_t first_row, length, first_key, key_count, width;
   int index, heads;
+  bool causal;
   kernels::DropoutMask mask;
 
   Head(const Pass& pass, const AttentionInputs& inputs, int64_t task)
-      : first_row(inputs.packing.offset(task / inputs.heads)),
-        length(inputs.packing.length(task / inputs.heads)),
-        width(inputs.projected.size(1) / (3L * inputs.heads)),
+      : first_row(inputs.query_packing.offset(task / inputs.heads)),
+        length(inputs.query_packing.length(task / inputs.heads)),
+        first_key(inputs.memory_packing.offset(task / inputs.heads)),
+        key_count(inputs.memory_packing.length(task / inputs.heads)),
+        width(inputs.width / inputs.heads),
         index(static_cast<int>(task % inputs.heads)),
         heads(inputs.heads),
-        mask(pass.mask(inputs.packing, {inputs.dropout.rate, inputs.dropout.site.at(index)})) {}
+        causal(inputs.causal),
+        mask(pass.mask(inputs.query_packing, {inputs.dropout.rate, inputs.dropout.site.at(index)})) {}
 
   float scale() const { return 1 / std::sqrt(static_cast<float>(width)); }
 
-  // Positions `span` of this head, in the `part`th group of columns: 0 to 2 for q, k and v.
-  Matrix of(const Matrix& all, kernels::Span span, int part = 0) const {
-    return all.row_range(first_row + span.begin, span.end - span.begin)
-        .column_range((part * heads + index) * width, width);
+  // This head's part of positions `span`: of the queries or the result, of the keys, and of the values.
+  Matrix of(const Matrix& all, kernels::Span span) const {
+    return all.row_range(first_row + span.begin, span.end - span.begin).column_range(index * width, width);
+  }
+  Matrix keys(const Sides& all, kernels::Span span) const { return of_memory(all.memory, span, 2); }
+  Matrix values(const Sides& all, kernels::Span span) const { return of_memory(all.memory, span, 1); }
+  Matrix of_memory(const Matrix& all, kernels::Span span, int64_t parts_from_end) const {
+    return all.row_range(first_key + span.begin, span.end - span.begin)
+        .column_range(all.columns - (parts_from_end * heads - index) * width, width);
+  }
+
+  // The last block first, as it alone is sure to see every key.
+  template <class Body>
+  void for_queries(Body body) const {
+    const int64_t size = causal ? kCausalQueries : kQueries;
+    for (int64_t block = ceil_div(length, size) - 1; block >= 0; --block)
+      body(kernels::chunk_rows(block, length, size));
   }
 
   template <class Body>
-  void for_blocks(int64_t size, Body body) const {
-    for (int64_t block = 0; block * size < length; ++block) body(kernels::chunk_rows(block, length, size));
+  void for_keys(kernels::Span queries, Body body) const {
+    const int64_t end = causal ? queries.end : key_count;
+    for (int64_t block = 0; block * kKeys < end; ++block) body(kernels::chunk_rows(block, end, kKeys));
+  }
+
+  // How many of a block of keys the query sees.
+  int seen(int64_t query, kernels::Span block) const {
+    return static_cast<int>(std::clamp(causal ? query + 1 : block.end, block.begin, block.end) - block.begin);
   }
 };
 
@@ -51,20 +81,22 @@ Matrix product(const Matrix& a, const Matrix& b, const Matrix& scratch) {
   return out;
 }
 
-void forward_head(const Head& head, const Matrix& projected, const Matrix& out, float* log_sums,
+void forward_head(const Head& head, const Sides& in, const Matrix& out, float* log_sums,
                   const Matrix& scratch) {
-  head.for_blocks(kQueries, [&](kernels::Span queries) {
+  head.for_queries([&](kernels::Span queries) {
     const Matrix result = head.of(out, queries);
     std::array<float, kQueries> tops;
     std::array<float, kQueries> sums{};
     tops.fill(static_cast<float>(kernels::kImpossible));
-    head.for_blocks(kKeys, [&](kernels::Span keys) {
-      const Matrix scores = product(head.of(projected, queries), head.of(projected, keys, 1), scratch);
+    head.for_keys(queries, [&](kernels::Span keys) {
+      const Matrix scores = product(head.of(in.queries, queries), head.keys(in, keys), scratch);
       vectorized([=, &tops, &sums, scale = head.scale()] {
         const Lanes lanes;
-        const auto count = static_cast<int>(scores.columns);
         for (int64_t q = 0; q < scores.rows; ++q) {
-          float* row = scores.as() + q * count;
+          float* row = scores.as() + q * scores.columns;
+          const int count = head.seen(queries.begin + q, keys);
+          std::fill(row + count, row + scores.columns, 0.0F);
+          if (count == 0) continue;
           const float top = greater(tops[q], scale * lanes.max(count, [&](int k) { return row[k]; }));
           const float shrink = exponential(tops[q] - top);
           kernels::with_mask(head.mask, [&](auto factor) {
@@ -80,7 +112,7 @@ void forward_head(const Head& head, const Matrix& projected, const Matrix& out, 
                        [&](int c) { result.as()[q * result.row_stride + c] *= shrink; });
         }
       });
-      gemm(Device::kCpu, scores, head.of(projected, keys, 2), result, keys.begin > 0);
+      gemm(Device::kCpu, scores, head.values(in, keys), result, keys.begin > 0);
     });
     for (int64_t q = 0; q < result.rows; ++q) {
       float* row = result.as() + q * result.row_stride;
@@ -92,25 +124,27 @@ void forward_head(const Head& head, const Matrix& projected, const Matrix& out, 
 
 // With P the probabilities and M the mask: dV = (M P)' dO, dS = P (M dO V' - rowsum(dO O)), dQ = dS K, dK =
 // dS' Q.
-void backward_head(const Head& head, const Matrix& projected, const Matrix& out, const float* log_sums,
-                   const Matrix& out_gradient, const Matrix& gradient, const Matrix& scratch) {
-  head.for_blocks(kQueries, [&](kernels::Span queries) {
+void backward_head(const Head& head, const Sides& in, const Matrix& out, const float* log_sums,
+                   const Matrix& out_gradient, const Sides& gradient, const Matrix& scratch) {
+  head.for_queries([&](kernels::Span queries) {
     const Matrix result = head.of(out, queries);
     const Matrix incoming = head.of(out_gradient, queries);
-    head.for_blocks(kKeys, [&](kernels::Span keys) {
-      const Matrix scores = product(head.of(projected, queries), head.of(projected, keys, 1), scratch);
-      const Matrix score_gradient = product(incoming, head.of(projected, keys, 2), scratch.row_range(1, 1));
+    head.for_keys(queries, [&](kernels::Span keys) {
+      const Matrix scores = product(head.of(in.queries, queries), head.keys(in, keys), scratch);
+      const Matrix score_gradient = product(incoming, head.values(in, keys), scratch.row_range(1, 1));
       vectorized([=, scale = head.scale()] {
         const Lanes lanes;
-        const auto count = static_cast<int>(scores.columns);
         for (int64_t q = 0; q < scores.rows; ++q) {
           const int64_t row = head.first_row + queries.begin + q;
           const float log_sum = log_sums[row * head.heads + head.index];
           const float expected = lanes.sum(static_cast<int>(head.width), [&](int c) {
             return result.as()[q * result.row_stride + c] * incoming.as()[q * incoming.row_stride + c];
           });
-          float* weights = scores.as() + q * count;
-          float* gradients = score_gradient.as() + q * count;
+          float* weights = scores.as() + q * scores.columns;
+          float* gradients = score_gradient.as() + q * scores.columns;
+          const int count = head.seen(queries.begin + q, keys);
+          std::fill(weights + count, weights + scores.columns, 0.0F);
+          std::fill(gradients + count, gradients + scores.columns, 0.0F);
           kernels::with_mask(head.mask, [&](auto factor) {
             lanes.each(count, [&](int k) {
               const float probability = exponential(scale * weights[k] - log_sum);
@@ -121,11 +155,12 @@ void backward_head(const Head& head, const Matrix& projected, const Matrix& out,
           });
         }
       });
-      gemm(Device::kCpu, score_gradient, head.of(projected, keys, 1), head.of(gradient, queries),
+      gemm(Device::kCpu, score_gradient, head.keys(in, keys), head.of(gradient.queries, queries),
            keys.begin > 0);
-      gemm(Device::kCpu, score_gradient.transposed(), head.of(projected, queries), head.of(gradient, keys, 1),
-           queries.begin > 0);
-      gemm(Device::kCpu, scores.transposed(), incoming, head.of(gradient, keys, 2), queries.begin > 0);
+      gemm(Device::kCpu, score_gradient.transposed(), head.of(in.queries, queries), head.keys(gradient, keys),
+           queries.end < head.length);
+      gemm(Device::kCpu, scores.transposed(), incoming, head.values(gradient, keys),
+           queries.end < head.length);
     });
   });
 }
@@ -133,37 +168,43 @@ void backward_head(const Head& head, const Matrix& projected, const Matrix& out,
 // Calls `body(head, scratch)` in parallel; `scratch` has `blocks` rows, each with room for a block of scores.
 template <class Body>
 void for_heads(const Pass& pass, const AttentionInputs& inputs, int64_t blocks, Body body) {
-  const int64_t longest = inputs.packing.longest();
   const Tensor scratch =
-      pass.empty({thread_count() * blocks, lesser(kQueries, longest) * lesser(kKeys, longest)});
+      pass.empty({thread_count() * blocks, lesser(kQueries, inputs.query_packing.longest()) *
+                                               lesser(kKeys, inputs.memory_packing.longest())});
   if (DryRun::active()) return;
-  parallel_tasks(inputs.packing.sequences() * inputs.heads, [&](int64_t task, int thread) {
+  parallel_tasks(inputs.query_packing.sequences() * inputs.heads, [&](int64_t task, int thread) {
     body(Head(pass, inputs, task), Matrix(scratch).row_range(thread * blocks, blocks));
   });
 }
 
 Tensor widened(const Tensor& tensor) { return as_type(Device::kCpu, tensor, at::kFloat); }
 
+// `make` of the queries and of the memory, once if they are one.
+template <class Make>
+AttentionGradients for_both(const AttentionInputs& inputs, Make make) {
+  const Tensor queries = make(inputs.queries);
+  return {queries, inputs.is_self() ? queries : make(inputs.memory)};
+}
+
 }  // namespace
 
 AttentionResult attention(const Pass& pass, const AttentionInputs& inputs) {
-  const Tensor log_sums = pass.empty({inputs.packing.rows(), inputs.heads});
-  Tensor out = pass.empty({inputs.packing.rows(), inputs.projected.size(1) / 3});
-  for_heads(pass, inputs, 1,
-            [&, projected = widened(inputs.projected)](const Head& head, const Matrix& scratch) {
-              forward_head(head, projected, out, pointer(log_sums), scratch);
-            });
-  out = as_type(Device::kCpu, out, inputs.projected.scalar_type());
-
+  const Tensor log_sums = pass.empty({inputs.query_packing.rows(), inputs.heads});
+  Tensor out = pass.empty({inputs.query_packing.rows(), inputs.width});
+  for_heads(pass, inputs, 1, [&, in = for_both(inputs, widened)](const Head& head, const Matrix& scratch) {
+    forward_head(head, {in.queries, in.memory}, out, pointer(log_sums), scratch);
+  });
+  out = as_type(Device::kCpu, out, inputs.queries.scalar_type());
   return {out, [=, &pass](const Tensor& out_gradient) {
-            Tensor gradient = pass.empty(inputs.projected.sizes());
+            AttentionGradients gradients =
+                for_both(inputs, [&](const Tensor& like) { return pass.empty(like.sizes()); });
             for_heads(pass, inputs, 2,
-                      [&, projected = widened(inputs.projected), result = widened(out),
+                      [&, in = for_both(inputs, widened), result = widened(out),
                        incoming = widened(out_gradient)](const Head& head, const Matrix& scratch) {
-                        backward_head(head, projected, result, pointer(log_sums), incoming, gradient,
-                                      scratch);
+                        backward_head(head, {in.queries, in.memory}, result, pointer(log_sums), incoming,
+                                      {gradients.queries, gradients.memory}, scratch);
                       });
-            return gradient;
+            return gradients;
           }};
 }
 

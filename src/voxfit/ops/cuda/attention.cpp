@@ -21,53 +21,69 @@ class LibraryAttention {
  public:
   LibraryAttention(const Pass& pass, const AttentionInputs& inputs)
       : pass_(pass),
-        packing_(inputs.packing),
+        packings_{inputs.query_packing, inputs.memory_packing},
         dropout_(inputs.dropout),
-        type_(inputs.projected.scalar_type()),
+        causal_(inputs.causal),
+        type_(inputs.queries.scalar_type()),
         heads_(inputs.heads),
-        head_width_(inputs.projected.size(1) / (3 * heads_)),
+        head_width_(inputs.width / heads_),
         padded_width_(round_up(head_width_, 8)),
         // A plan made without a card supposes the older kernel for fp16, which is what older cards use.
         flash_(type_ != at::kFloat && padded_width_ <= 192 &&
                (card::why_unusable().empty() ? card::has_bf16() : type_ == at::kBFloat16)),
-        projected_(resized_heads(inputs.projected, head_width_, padded_width_)) {}
+        queries_(resized_heads(inputs.queries, head_width_, padded_width_)),
+        memory_(inputs.is_self() ? queries_ : resized_heads(inputs.memory, head_width_, padded_width_)) {}
 
   Tensor forward() {
-    if (!flash_) out_ = pass_.empty({packing_.rows(), width()}, type_);
-    for (int64_t index = 0; index < (flash_ ? 1 : packing_.sequences()); ++index) {
-      Call call{packing_.offset(index), flash_ ? packing_.rows() : packing_.length(index)};
-      const Tensor out = (DryRun::active() ? declare_forward(call) : run_forward(call, packing_.key(index)))
-                             .view({call.rows, width()});
+    const auto& [asking, asked] = packings_;
+    if (!flash_) out_ = pass_.empty({asking.rows(), width()}, type_);
+    for (int64_t index = 0; index < (flash_ ? 1 : asking.sequences()); ++index) {
+      const auto rows_in = [&](const Packing& packing) {
+        return Rows{packing.offset(index), flash_ ? packing.rows() : packing.length(index)};
+      };
+      Call call{rows_in(asking), rows_in(asked)};
+      const Tensor out = (DryRun::active() ? declare_forward(call) : run_forward(call, asking.key(index)))
+                             .view({call.queries.count, width()});
       if (flash_) {
         out_ = out;
       } else {
-        transfer(pass_.device, out, Matrix(out_).row_range(call.first, call.rows));
+        transfer(pass_.device, out, Matrix(out_).row_range(call.queries.first, call.queries.count));
       }
       calls_.push_back(std::move(call));
     }
     return resized_heads(out_, padded_width_, head_width_);
   }
 
-  Tensor operator()(const Tensor& out_gradient) const {
+  AttentionGradients operator()(const Tensor& out_gradient) const {
+    const bool is_self = queries_.is_same(memory_);
     const Tensor incoming = resized_heads(out_gradient, head_width_, padded_width_);
-    const Tensor gradient = pass_.empty(projected_.sizes(), type_);
+    const Tensor of_queries = pass_.empty(queries_.sizes(), type_);
+    const Tensor of_memory = is_self ? of_queries : pass_.empty(memory_.sizes(), type_);
     for (const Call& call : calls_) {
       const std::array<Tensor, 3> parts =
           DryRun::active() ? declare_backward(call) : run_backward(call, incoming);
       for (int64_t part = 0; part < 3; ++part) {
         const Tensor dense = parts[part].contiguous();
-        transfer(pass_.device, Matrix(dense).shaped(call.rows, width()),
-                 Matrix(gradient).row_range(call.first, call.rows).column_range(part * width(), width()));
+        const Rows rows = part == 0 ? call.queries : call.keys;
+        const Matrix all = part == 0 ? of_queries : of_memory;
+        transfer(pass_.device, Matrix(dense).shaped(rows.count, width()),
+                 all.row_range(rows.first, rows.count)
+                     .column_range(part == 0 ? 0 : all.columns - (3 - part) * width(), width()));
       }
     }
-    return resized_heads(gradient, padded_width_, head_width_);
+    const Tensor narrowed = resized_heads(of_queries, padded_width_, head_width_);
+    return {narrowed, is_self ? narrowed : resized_heads(of_memory, padded_width_, head_width_)};
   }
 
  private:
+  struct Rows {
+    int64_t first, count;
+  };
+
   // FlashAttention takes all sequences in one call. The other kernel takes one a call: given several, it
   // draws different dropout masks in its two passes.
   struct Call {
-    int64_t first, rows;
+    Rows queries, keys;
     Tensor log_sums, seed, offset;
   };
 
@@ -78,63 +94,70 @@ class LibraryAttention {
   Tensor resized_heads(const Tensor& tensor, int64_t from, int64_t to) const {
     if (from == to) return tensor;
     const int64_t heads = tensor.numel() / from;
-    Tensor resized = pass_.zeros({packing_.rows(), heads / packing_.rows() * to}, type_);
+    Tensor resized = pass_.zeros({tensor.size(0), heads / tensor.size(0) * to}, type_);
     transfer(pass_.device, Matrix(tensor).shaped(heads, from).column_range(0, head_width_),
              Matrix(resized).shaped(heads, to).column_range(0, head_width_));
     return resized;
   }
 
   // [rows, heads, width], under a batch of one for the memory-efficient kernel.
-  Tensor by_head(const Tensor& tensor, const Call& call, int64_t part = 0) const {
-    const Tensor heads = tensor.view({packing_.rows(), -1, heads_, padded_width_})
+  Tensor by_head(const Tensor& tensor, Rows rows, int64_t part = 0) const {
+    const Tensor heads = tensor.view({tensor.size(0), -1, heads_, padded_width_})
                              .select(1, part)
-                             .narrow(0, call.first, call.rows);
+                             .narrow(0, rows.first, rows.count);
     return flash_ ? heads : heads.unsqueeze(0);
   }
 
+  std::array<Tensor, 3> inputs_of(const Call& call) const {
+    return {by_head(queries_, call.queries), by_head(memory_, call.keys, -2),
+            by_head(memory_, call.keys, -1)};
+  }
+
+  // The memory-efficient kernel's name for the mask.
+  int64_t mask_type() const { return causal_ ? 1 : 0; }
+
   Tensor run_forward(Call& call, Key key) const {
     if (dropout_.rate > 0) {  // so that a recomputed block draws the same mask
-      at::Generator generator = at::globalContext().defaultGenerator(projected_.device());
+      at::Generator generator = at::globalContext().defaultGenerator(queries_.device());
       const std::scoped_lock lock(generator.mutex());
       generator.set_current_seed(key.at(dropout_.site.bits).bits);
     }
-    const Tensor q = by_head(projected_, call);
-    const Tensor k = by_head(projected_, call, 1);
-    const Tensor v = by_head(projected_, call, 2);
+    const auto [q, k, v] = inputs_of(call);
+    const auto& [asking, asked] = packings_;
     Tensor out;
     if (flash_) {
-      const Tensor& offsets = packing_.offsets_tensor();
-      std::tie(out, call.log_sums, call.seed, call.offset, std::ignore) =
-          at::_flash_attention_forward(q, k, v, offsets, offsets, packing_.longest(), packing_.longest(),
-                                       dropout_.rate, false, false, scale());
+      std::tie(out, call.log_sums, call.seed, call.offset, std::ignore) = at::_flash_attention_forward(
+          q, k, v, asking.offsets_tensor(), asked.offsets_tensor(), asking.longest(), asked.longest(),
+          dropout_.rate, causal_, false, scale());
     } else {
       std::tie(out, call.log_sums, call.seed, call.offset, std::ignore, std::ignore) =
-          at::_efficient_attention_forward(q, k, v, {}, {}, {}, {}, {}, dropout_.rate, 0, true, scale());
+          at::_efficient_attention_forward(q, k, v, {}, {}, {}, {}, {}, dropout_.rate, mask_type(), true,
+                                           scale());
     }
     return out.contiguous();
   }
 
   std::array<Tensor, 3> run_backward(const Call& call, const Tensor& incoming) const {
-    const Tensor q = by_head(projected_, call);
-    const Tensor k = by_head(projected_, call, 1);
-    const Tensor v = by_head(projected_, call, 2);
+    const auto [q, k, v] = inputs_of(call);
+    const auto& [asking, asked] = packings_;
     std::array<Tensor, 3> parts;
     if (flash_) {
-      const Tensor& offsets = packing_.offsets_tensor();
       std::tie(parts[0], parts[1], parts[2]) = at::_flash_attention_backward(
-          by_head(incoming, call), q, k, v, by_head(out_, call), call.log_sums, offsets, offsets,
-          packing_.longest(), packing_.longest(), dropout_.rate, false, call.seed, call.offset, scale());
+          by_head(incoming, call.queries), q, k, v, by_head(out_, call.queries), call.log_sums,
+          asking.offsets_tensor(), asked.offsets_tensor(), asking.longest(), asked.longest(), dropout_.rate,
+          causal_, call.seed, call.offset, scale());
     } else {
       std::tie(parts[0], parts[1], parts[2], std::ignore) = at::_efficient_attention_backward(
-          by_head(incoming, call), q, k, v, {}, by_head(out_, call), {}, {}, call.rows, call.rows,
-          call.log_sums, dropout_.rate, call.seed, call.offset, 0, false, scale());
+          by_head(incoming, call.queries), q, k, v, {}, by_head(out_, call.queries), {}, {},
+          call.queries.count, call.keys.count, call.log_sums, dropout_.rate, call.seed, call.offset,
+          mask_type(), false, scale());
     }
     return parts;
   }
 
   Tensor declare_forward(Call& call) const {
-    Tensor out = pass_.empty({call.rows, width()}, type_);
-    call.log_sums = pass_.empty({heads_, round_up(call.rows, 32)});
+    Tensor out = pass_.empty({call.queries.count, width()}, type_);
+    call.log_sums = pass_.empty({heads_, round_up(call.queries.count, 32)});
     call.seed = pass_.empty({1});
     call.offset = pass_.empty({1});
     const Tensor accumulator = pass_.empty({!flash_ && padded_width_ > 128 ? out.numel() : 0});
@@ -143,22 +166,24 @@ class LibraryAttention {
 
   // Both kernels sum gradients in fp32, over blocks of rows that do not cross sequences.
   std::array<Tensor, 3> declare_backward(const Call& call) const {
-    std::array<Tensor, 3> parts;
-    for (Tensor& part : parts) part = pass_.empty({call.rows, width()}, type_);
-    const int64_t rows = flash_ ? call.rows + 128 * packing_.sequences() : round_up(call.rows, 128);
+    const auto gradient = [&](Rows of) { return pass_.empty({of.count, width()}, type_); };
+    std::array<Tensor, 3> parts{gradient(call.queries), gradient(call.keys), gradient(call.keys)};
+    const int64_t most = std::max(call.queries.count, call.keys.count);
+    const int64_t rows = flash_ ? most + 128 * packings_[0].sequences() : round_up(most, 128);
     const int64_t sums = flash_ ? round_up(padded_width_, 32) : 3 * round_up(padded_width_, 128);
     const Tensor workspace = pass_.empty({rows, heads_, sums + 2});
-    const Tensor products = pass_.empty({flash_ ? 0 : 3 * call.rows * width()});
+    const Tensor products = pass_.empty({flash_ ? 0 : 3 * most * width()});
     return parts;
   }
 
   const Pass& pass_;
-  Packing packing_;
+  std::array<Packing, 2> packings_;  // of the queries, and of the memory
   Dropout dropout_;
+  bool causal_;
   Type type_;
   int64_t heads_, head_width_, padded_width_;
   bool flash_;
-  Tensor projected_, out_;
+  Tensor queries_, memory_, out_;
   std::vector<Call> calls_;
 };
 

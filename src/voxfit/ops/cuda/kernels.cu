@@ -5,16 +5,23 @@
 #include <string>
 
 #include "voxfit/ops/cuda/launch.h"
-#include "voxfit/ops/kernels/adam.h"
 #include "voxfit/ops/kernels/additive_joint.h"
 #include "voxfit/ops/kernels/basic.h"
+#include "voxfit/ops/kernels/batch_norm.h"
+#include "voxfit/ops/kernels/cached_attention.h"
 #include "voxfit/ops/kernels/convolution.h"
+#include "voxfit/ops/kernels/cross_entropy.h"
 #include "voxfit/ops/kernels/ctc.h"
+#include "voxfit/ops/kernels/firing.h"
 #include "voxfit/ops/kernels/joint.h"
 #include "voxfit/ops/kernels/linear.h"
 #include "voxfit/ops/kernels/lstm.h"
+#include "voxfit/ops/kernels/margin.h"
 #include "voxfit/ops/kernels/norm.h"
-#include "voxfit/ops/kernels/rotary.h"
+#include "voxfit/ops/kernels/pooling.h"
+#include "voxfit/ops/kernels/positions.h"
+#include "voxfit/ops/kernels/time_convolution.h"
+#include "voxfit/ops/kernels/update.h"
 
 namespace voxfit::cuda {
 
@@ -136,28 +143,50 @@ KERNEL(AdditiveRatios);
 KERNEL(AdditiveScore);
 KERNEL(BestClasses);
 KERNEL(BiasResidual);
+KERNEL(CountLoss);
 KERNEL(CtcRecursions);
 KERNEL(CtcScore);
+KERNEL(DropTwice);
 KERNEL(FillUniform);
 KERNEL(FindBands);
+KERNEL(Integrate);
+KERNEL(IntegrateBackward);
+KERNEL(JoinMoments);
 KERNEL(JointScore);
 KERNEL(LstmAdvance);
+KERNEL(MarginGradient);
+KERNEL(MarginScore);
+KERNEL(PlaceFrames);
+KERNEL(PlaceFramesBackward);
 KERNEL(PlaceRows);
 KERNEL(RotaryTable);
 KERNEL(ShiftedExponentials);
+KERNEL(Sigmoid);
+KERNEL(SinusoidTable);
 KERNEL(SumSquares);
 KERNEL(TransducerRecursions);
 KERNEL(Transfer<Bf16, float>);
 KERNEL(Transfer<Fp16, float>);
+KERNEL(UnitRows);
+KERNEL(UnitRowsBackward);
 KERNEL_OF_EACH_PAIR(ProductGradient);
 KERNEL_OF_EACH_PAIR(Transfer);
 KERNEL_OF_EACH_TYPE(AdamUpdate);
+KERNEL_OF_EACH_TYPE(AddToSequences);
+KERNEL_OF_EACH_TYPE(AttendToCache);
+KERNEL_OF_EACH_TYPE(BatchNormBackward);
+KERNEL_OF_EACH_TYPE(BatchNormForward);
+KERNEL_OF_EACH_TYPE(BatchNormSums);
 KERNEL_OF_EACH_TYPE(BiasActivation);
+KERNEL_OF_EACH_TYPE(ChunkMoments);
+KERNEL_OF_EACH_TYPE(CrossEntropy);
 KERNEL_OF_EACH_TYPE(CtcLogitGradient);
 KERNEL_OF_EACH_TYPE(DepthwiseConvolution);
 KERNEL_OF_EACH_TYPE(DepthwiseWeightGradient);
 KERNEL_OF_EACH_TYPE(EmbeddingBackward);
 KERNEL_OF_EACH_TYPE(FoldPatches);
+KERNEL_OF_EACH_TYPE(FoldTaps);
+KERNEL_OF_EACH_TYPE(Gate);
 KERNEL_OF_EACH_TYPE(Glu);
 KERNEL_OF_EACH_TYPE(GluBackward);
 KERNEL_OF_EACH_TYPE(JointFrameGradient);
@@ -170,8 +199,14 @@ KERNEL_OF_EACH_TYPE(LayerNormBackward);
 KERNEL_OF_EACH_TYPE(LayerNormParameterGradient);
 KERNEL_OF_EACH_TYPE(LstmCell);
 KERNEL_OF_EACH_TYPE(LstmCellBackward);
+KERNEL_OF_EACH_TYPE(MomentumUpdate);
+KERNEL_OF_EACH_TYPE(PoolStatistics);
+KERNEL_OF_EACH_TYPE(PoolStatisticsBackward);
 KERNEL_OF_EACH_TYPE(Rotate);
+KERNEL_OF_EACH_TYPE(SequenceSums);
 KERNEL_OF_EACH_TYPE(SumChunks);
+KERNEL_OF_EACH_TYPE(Tanh);
 KERNEL_OF_EACH_TYPE(UnfoldPatches);
+KERNEL_OF_EACH_TYPE(UnfoldTaps);
 
 }  // namespace voxfit::cuda

@@ -125,4 +125,26 @@ struct EmbeddingBackward {
   }
 };
 
+// out = tanh(in) or, given a gradient, gradient *= 1 - out^2.
+template <class T>
+struct Tanh {
+  static constexpr Team kTeam = Team::kColumns;
+  const T* in;
+  T *out, *gradient;
+  int width;
+
+  template <class Lanes>
+  VOXFIT_INLINE void operator()(Lanes lanes, int64_t row) const {
+    using Function = Activate<Activation::kTanh>;
+    T* own = out + row * width;
+    if (gradient) {
+      T* incoming = gradient + row * width;
+      lanes.each(width,
+                 [&](int c) { store(incoming[c], load(incoming[c]) * Function::slope(load(own[c]))); });
+    } else {
+      lanes.each(width, [&](int c) { store(own[c], Function::value(load(in[row * width + c]))); });
+    }
+  }
+};
+
 }  // namespace voxfit::kernels

@@ -39,65 +39,6 @@ struct GluBackward {
   }
 };
 
-// out[t] = bias + the sum over taps k of weight[k] * in[t + direction * (k - past)], within t's sequence.
-// With direction -1 and no bias, it is its own backward pass.
-template <class T>
-struct DepthwiseConvolution {
-  static constexpr Team kTeam = Team::kColumns;
-  const T* in;
-  const float* weight;  // [taps, width]
-  const float* bias;
-  const RowPlace* places;
-  float* out;
-  int width, taps, past, direction;
-
-  template <class Lanes>
-  VOXFIT_INLINE void operator()(Lanes lanes, int64_t row) const {
-    const int before = places[row].position;
-    const int after = places[row].length - 1 - before;
-    const int first = greater(0, past - (direction > 0 ? before : after));
-    const int end = lesser(taps, past + 1 + (direction > 0 ? after : before));
-    float* sums = out + row * width;
-    if (bias) {
-      lanes.each(width, [&](int c) { sums[c] = bias[c]; });
-    } else {
-      lanes.each(width, [&](int c) { sums[c] = 0; });
-    }
-    lanes.add_columns(first, end, width, sums, [&](int64_t tap, int c) {
-      return weight[tap * width + c] * load(in[(row + direction * (tap - past)) * width + c]);
-    });
-  }
-};
-
-// A row of this kernel is one tap over one chunk of rows.
-template <class T>
-struct DepthwiseWeightGradient {
-  static constexpr Team kTeam = Team::kColumns;
-  static constexpr int64_t kRows = 128;
-  const T* in;
-  const float* out_gradient;
-  const RowPlace* places;
-  float* partials;  // [chunks, taps, width]
-  int64_t rows;
-  int width, taps, past;
-
-  template <class Lanes>
-  VOXFIT_INLINE void operator()(Lanes lanes, int64_t index) const {
-    const int shift = static_cast<int>(index % taps) - past;
-    const Span chunk = chunk_rows(index / taps, rows, kRows);
-    float* sums = partials + index * width;
-    lanes.each(width, [&](int c) { sums[c] = 0; });
-    for (int64_t row = chunk.begin; row < chunk.end;) {
-      const int64_t start = row - places[row].position;
-      const int64_t end = start + places[row].length;
-      lanes.add_columns(
-          greater(row, start - shift), lesser(lesser(end, end - shift), chunk.end), width, sums,
-          [&](int64_t r, int c) { return out_gradient[r * width + c] * load(in[(r + shift) * width + c]); });
-      row = end;
-    }
-  }
-};
-
 // A 3 x 3 window with stride 2 and one zero of padding, over time and frequency. An input row is
 // [bins, channels], so the three bins of one time step are neighbours in memory. A patch is [3, 3, channels].
 struct HalvingWindow {

@@ -52,7 +52,7 @@ VOXFIT_INLINE int64_t range_holding(const Start* starts, int64_t count, int64_t 
   int64_t low = 0;
   while (count > 1) {
     const int64_t half = count / 2;
-    if (starts[low + half] <= value) low += half;
+    if (starts[low + half] <= static_cast<Start>(value)) low += half;
     count -= half;
   }
   return low;

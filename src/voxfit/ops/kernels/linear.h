@@ -6,7 +6,7 @@ namespace voxfit::kernels {
 
 template <class Body>
 VOXFIT_INLINE void with_layer_activation(Activation kind, Body body) {
-  with_activation<Activation::kNone, Activation::kRelu, Activation::kSwish>(kind, body);
+  with_activation<Activation::kNone, Activation::kRelu, Activation::kSwish, Activation::kGelu>(kind, body);
 }
 
 // product += bias; out = mask * activation(product). The two may be one buffer.

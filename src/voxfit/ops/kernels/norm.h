@@ -4,8 +4,6 @@
 
 namespace voxfit::kernels {
 
-constexpr float kNormEpsilon = 1e-5F;
-
 struct RowMoments {
   float mean;
   float inverse_deviation;
@@ -20,6 +18,7 @@ struct LayerNorm {
   T* out;
   RowMoments* moments;
   int width;
+  float epsilon;
   Activation activation;
 
   template <class Lanes>
@@ -28,7 +27,7 @@ struct LayerNorm {
     const float share = 1.0F / static_cast<float>(width);
     const float mean = share * lanes.sum(width, [&](int c) { return x[c]; });
     const float variance = share * lanes.sum(width, [&](int c) { return (x[c] - mean) * (x[c] - mean); });
-    const RowMoments found{mean, 1 / sqrtf(variance + kNormEpsilon)};
+    const RowMoments found{mean, 1 / sqrtf(variance + epsilon)};
     lanes.once([&] { moments[row] = found; });
     with_activation<Activation::kNone, Activation::kSwish>(activation, [&](auto activate) {
       lanes.each(width, [&](int c) {

@@ -107,7 +107,11 @@ VOXFIT_INLINE double log_add(double a, double b) {
   return greater(a, b) + log1pf(exponential(static_cast<float>(-fabs(a - b))));
 }
 
-enum class Activation : uint8_t { kNone, kRelu, kSwish, kTanh };
+enum class Activation : uint8_t { kNone, kRelu, kSwish, kTanh, kGelu };
+
+// GELU in its tanh form is x sigmoid(x (kGeluLinear + kGeluCubic x^2)).
+constexpr float kGeluLinear = 1.59576912F;  // 2 sqrt(2 / pi)
+constexpr float kGeluCubic = kGeluLinear * 0.044715F;
 
 template <Activation kKind>
 struct Activate {
@@ -115,15 +119,20 @@ struct Activate {
     if constexpr (kKind == Activation::kRelu) return greater(x, 0.0F);
     if constexpr (kKind == Activation::kSwish) return x * sigmoid(x);
     if constexpr (kKind == Activation::kTanh) return hyperbolic_tangent(x);
+    if constexpr (kKind == Activation::kGelu) return x * sigmoid(x * (kGeluLinear + kGeluCubic * x * x));
     return x;
   }
 
-  // From the value, except for swish, whose value does not tell its argument.
+  // From the value, except for swish and GELU, whose values do not tell their arguments.
   static VOXFIT_INLINE float slope(float kept) {
     if constexpr (kKind == Activation::kRelu) return kept > 0 ? 1.0F : 0.0F;
     if constexpr (kKind == Activation::kSwish) {
       const float gate = sigmoid(kept);
       return gate * (1 + kept * (1 - gate));
+    }
+    if constexpr (kKind == Activation::kGelu) {
+      const float gate = sigmoid(kept * (kGeluLinear + kGeluCubic * kept * kept));
+      return gate * (1 + kept * (1 - gate) * (kGeluLinear + 3 * kGeluCubic * kept * kept));
     }
     if constexpr (kKind == Activation::kTanh) return 1 - kept * kept;
     return 1;

@@ -46,4 +46,21 @@ struct Rotate {
   }
 };
 
+// table[p] = [sin | cos] of (p + 1) / 10000^(i / (pairs - 1)), for i in [0, pairs).
+struct SinusoidTable {
+  static constexpr Team kTeam = Team::kColumns;
+  float* table;
+  int pairs;
+
+  template <class Lanes>
+  VOXFIT_INLINE void operator()(Lanes lanes, int64_t position) const {
+    const float step = -logf(10000) / static_cast<float>(pairs - 1);
+    lanes.each(pairs, [&](int i) {
+      const float angle = static_cast<float>(position + 1) * expf(static_cast<float>(i) * step);
+      table[position * 2 * pairs + i] = sinf(angle);
+      table[position * 2 * pairs + pairs + i] = cosf(angle);
+    });
+  }
+};
+
 }  // namespace voxfit::kernels

@@ -1,8 +1,9 @@
-#include "voxfit/ops/adam.h"
+#include "voxfit/ops/update.h"
 
 #include <cmath>
 #include <numeric>
 
+#include "voxfit/ops/buffers.h"
 #include "voxfit/ops/launch.h"
 
 namespace voxfit {
@@ -21,7 +22,7 @@ double flat_norm(Device device, const Tensor& values, float scale, const Tensor&
   return std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0));
 }
 
-void adam_update(Device device, const AdamBuffers& buffers, const kernels::AdamCoefficients& coefficients) {
+void adam_update(Device device, const UpdateBuffers& buffers, const kernels::AdamCoefficients& coefficients) {
   with_type(buffers.operands.scalar_type(), [&]<class T>(T) {
     launch(device, buffers.weights.numel() / kernels::kFlatRow, kernels::kFlatRow,
            kernels::AdamUpdate<T>{pointer(buffers.weights), pointer(buffers.gradients),
@@ -29,6 +30,22 @@ void adam_update(Device device, const AdamBuffers& buffers, const kernels::AdamC
                                   pointer<T>(buffers.operands), pointer<uint8_t>(buffers.row_decays),
                                   coefficients});
   });
+}
+
+void momentum_update(Device device, const UpdateBuffers& buffers,
+                     const kernels::MomentumCoefficients& coefficients) {
+  with_type(buffers.operands.scalar_type(), [&]<class T>(T) {
+    launch(device, buffers.weights.numel() / kernels::kFlatRow, kernels::kFlatRow,
+           kernels::MomentumUpdate<T>{pointer(buffers.weights), pointer(buffers.gradients),
+                                      pointer(buffers.first_moments), pointer<T>(buffers.operands),
+                                      coefficients});
+  });
+}
+
+void move_towards_mean(Device device, const Tensor& values, const Tensor& sums, int64_t count, float share) {
+  transfer(device, values, values, {.scale = 1 - share});
+  transfer(device, sums, values, {.accumulate = true, .scale = share / static_cast<float>(count)});
+  fill_zero(device, sums);
 }
 
 }  // namespace voxfit

@@ -62,4 +62,31 @@ struct AdamUpdate {
   }
 };
 
+struct MomentumCoefficients {
+  float gradient_scale;  // undoes the loss scale, and clips
+  float rate, momentum;
+  float penalty;  // added to the gradient, times the weight
+};
+
+// Likewise for SGD with Nesterov's momentum, as in torch.optim.SGD.
+template <class T>
+struct MomentumUpdate {
+  static constexpr Team kTeam = Team::kColumns;
+  float *weights, *gradients, *velocities;
+  T* operands;
+  MomentumCoefficients with;
+
+  template <class Lanes>
+  VOXFIT_INLINE void operator()(Lanes lanes, int64_t row) const {
+    lanes.each(kFlatRow, [&](int c) {
+      const int64_t at = row * kFlatRow + c;
+      const float gradient = gradients[at] * with.gradient_scale + with.penalty * weights[at];
+      velocities[at] = with.momentum * velocities[at] + gradient;
+      weights[at] -= with.rate * (gradient + with.momentum * velocities[at]);
+      gradients[at] = 0;
+      if constexpr (!std::is_same_v<T, float>) store(operands[at], weights[at]);
+    });
+  }
+};
+
 }  // namespace voxfit::kernels

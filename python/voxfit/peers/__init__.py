@@ -1,0 +1,1 @@
+"""The models, arguments and checkpoints of other toolkits, translated at the edge."""

@@ -1,0 +1,172 @@
+#include <cmath>
+
+#include "voxfit/commands/plan_report.h"
+#include "voxfit/commands/verbs.h"
+#include "voxfit/plan/overheads.h"
+#include "voxfit/train/safetensors.h"
+#include "voxfit/train/trainer.h"
+
+namespace voxfit::verbs {
+
+namespace {
+
+// What a stored plan was made for. While it stays the same, and the plan fits, a resumed run splits its steps
+// as before.
+std::string plan_basis(const Session& session) {
+  const Json& values = session.settings.resolved();
+  const int64_t block = session.training->block();
+  return concat(name_of(session.hardware.device), " ", name_of(session.hardware.operand_type),
+                " memory=", session.options.memory.text, " batch=", values["batch"].get<std::string>(),
+                block > 0 ? concat(" block=", block) : "");
+}
+
+TrainingState first_state(const Session& session) {
+  const Takeover& start = session.options.start;
+  const Dataset& dataset = *session.training;
+  return {.progress = {start.step, std::llround(start.epoch * static_cast<double>(dataset.size()))},
+          .updates = start.moments.empty() ? 0 : start.step,
+          .data_fingerprint = dataset.fingerprint(),
+          .block = dataset.block()};
+}
+
+TrainingState resumed_state(const Session& session, const Path& checkpoint) {
+  const Options& options = session.options;
+  const Dataset& dataset = *session.training;
+  TrainingState state = RunFolder::read_state(checkpoint);
+  if (state.data_fingerprint != dataset.fingerprint()) {
+    throw InputError(options.train.string(), " is not the data that ", options.out.string(),
+                     " was trained on. To start from its weights on this data, run `voxfit train ",
+                     options.out.string(), " data.train=", options.train.string(), " out=ANOTHER`.");
+  }
+  if (state.block != dataset.block())
+    change_block(dataset, std::exchange(state.block, dataset.block()), state.progress, state.block_change);
+  return state;
+}
+
+Plan plan_for(Session& session, const TrainingState& state) {
+  if (state.plan_basis == plan_basis(session)) {
+    const Plan stored = session.planner->plan_with(session.fixed, session.budget, state.limits);
+    if (stored.fits &&
+        stored.peak_bytes(session.hardware.device) <= obtainable_bytes(session.hardware.device))
+      return stored;
+  }
+  return session.plan_to_run();
+}
+
+// From the seed, and then from `weights` if there are any.
+void fill_first_weights(Session& session, const Path& weights) {
+  Parameters& parameters = session.task->parameters();
+  parameters.initialize(session.options.seed.named("weights"));
+  if (weights.empty()) return;
+  for (const std::string& remark : read_first_weights(weights, parameters.stored(parameters.weights())))
+    session.host.notice(remark);
+  if (!session.options.start.moments.empty())
+    read_first_weights(session.options.start.moments, session.optimizer.moments());
+}
+
+Reply conclusion(const Options& options, const TrainingState& state, const Trainer::Summary& summary) {
+  Reply reply{.result = {{"out", options.out.string()}, {"step", state.progress.steps}}};
+  if (!summary.last_step.is_null()) reply.result["loss"] = summary.last_step["loss"];
+  if (!summary.last_validation.is_null()) reply.result["valid"] = summary.last_validation;
+  reply.status = summary.stopped_by == 0 ? kDone : kSignalled + summary.stopped_by;
+  reply.text = concat(summary.stopped_by == 0 ? "Trained to step " : "Stopped after step ",
+                      state.progress.steps, ", and saved in ", options.out.string(),
+                      summary.stopped_by == 0 ? "." : ". The same command goes on from there.");
+  return reply;
+}
+
+}  // namespace
+
+Reply plan(const Request& request, const Host& host) {
+  Session session(request, host);
+  session.open_training_data(request.run);
+  session.survey({}, Purpose::kEvaluate, true);
+  return report_plan(session, session.planner->plan(session.fixed, session.budget), true);
+}
+
+Reply train(const Request& request, const Host& host) {
+  Session session(request, host);
+  const Options& options = session.options;
+  if (!options.lengths.empty())
+    throw InputError("data.lengths holds no audio, so it is only for `voxfit plan`. Use data.train.");
+  if (options.out.empty()) throw InputError("out is not set. Add out=FOLDER, where the run will be kept.");
+  if (options.length.steps == 0 && options.length.epochs == 0)
+    throw InputError("The run has no length. Add steps=N or epochs=N.");
+  RunWriter writer(options.out);
+
+  // The vocabulary and the weights come from `out` when resuming, else from the run that is the recipe.
+  const std::optional<Path> resumed = writer.folder().newest_checkpoint();
+  const bool from_other_run =
+      !resumed && !request.run.empty() && !std::filesystem::equivalent(request.run, options.out);
+  const Path source = resumed ? options.out : (from_other_run ? request.run : "");
+  if (!source.empty()) session.compare_with(source, resumed.has_value());
+  const Path weights = from_other_run && options.weights.empty()
+                           ? session.best.file_for(RunFolder(source), options.checkpoint)
+                           : options.weights;
+  session.open_training_data(source, resumed.has_value());
+  session.require_sound_data();
+
+  TrainingState state = resumed ? resumed_state(session, *resumed) : first_state(session);
+  session.block_change = state.block_change;
+  const double done = session.training_steps().share_done(state.progress);
+  if (done >= 1) {
+    return {kDone,
+            {{"out", options.out.string()}, {"step", state.progress.steps}},
+            concat(resumed ? options.out.string() : "The model", " is already trained, to step ",
+                   state.progress.steps, ". Raise steps or epochs to go on.")};
+  }
+
+  session.survey(state.progress, Purpose::kEvaluate);
+  const Plan plan = plan_for(session, state);
+  Reply planned = report_plan(session, plan, false);
+  if (!plan.fits) return planned;
+  host.notice(planned.text);
+
+  session.allocate(plan);
+  Parameters& parameters = session.task->parameters();
+  if (resumed) {
+    RunFolder::read_tensors(*resumed, parameters, session.optimizer);
+  } else {
+    fill_first_weights(session, weights);
+  }
+  parameters.round_operands();
+  if (state.progress.steps > 0) {
+    host.notice(concat("Resuming after step ", state.progress.steps, ", at ", std::lround(1000 * done) / 10.0,
+                       "% of the run."));
+  }
+  if (session.hardware.operand_type != at::kHalf) {
+    state.loss_scale = 1;
+    state.steps_at_scale = 0;
+  } else if (state.loss_scale == 1 && state.steps_at_scale == 0) {
+    state.loss_scale = kFirstLossScale;
+  }
+  state.plan_basis = plan_basis(session);
+  state.limits = plan.limits;
+
+  writer.begin(session.stored_settings(), resumed ? state.progress.steps : 0);
+  if (!resumed) session.task->save_vocabulary(options.out);
+  // A run that is killed before its first checkpoint starts again from its settings, which do not name the
+  // other run.
+  if (from_other_run) writer.save(state, parameters, session.optimizer);
+
+  const std::vector<Survey>& surveys = session.planner->surveys();
+  const Trainer trainer{*session.task,
+                        session.hardware,
+                        session.optimizer,
+                        session.schedule,
+                        session.runner(),
+                        surveys.front(),
+                        session.other ? &surveys.back() : nullptr,
+                        writer,
+                        host,
+                        session.best,
+                        options.save_every,
+                        options.valid_every,
+                        options.each_epoch};
+  const Trainer::Summary summary = trainer.train(state);
+  Reply reply = conclusion(options, state, summary);
+  reply.result["plan"] = planned.result;
+  return reply;
+}
+
+}  // namespace voxfit::verbs

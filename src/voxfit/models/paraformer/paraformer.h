@@ -1,0 +1,10 @@
+#pragma once
+
+#include "voxfit/task/host.h"
+#include "voxfit/task/task.h"
+
+namespace voxfit {
+
+std::unique_ptr<Task> make_paraformer(Settings& settings, const Host& host);
+
+}  // namespace voxfit
