@@ -40,20 +40,7 @@ bool shapes_the_model(const std::string& key) {
   return key == "tokens" || key == "seg_dict" || key.starts_with("model.") || key.starts_with("features.");
 }
 
-std::string list_faults(const std::vector<Fault>& faults) {
-  constexpr size_t kMostShown = 20;
-  std::string text = concat(faults.size(), faults.size() == 1 ? " fault" : " faults", " in the data:");
-  for (const Fault& fault : std::span(faults).first(std::min(kMostShown, faults.size()))) {
-    text += concat("\n", fault.line > 0 ? concat(fault.file, ":", fault.line, ": ") : "", fault.message);
-  }
-  return faults.size() > kMostShown ? concat(text, "\n... and ", faults.size() - kMostShown,
-                                             " more; `voxfit check --json` lists all.")
-                                    : text;
-}
-
 }  // namespace
-
-FaultyData::FaultyData(std::vector<Fault> found) : InputError(list_faults(found)), faults(std::move(found)) {}
 
 Session::Session(const Request& request, const Host& lent)
     : host(lent),
@@ -102,8 +89,9 @@ void Session::open_training_data(const Path& run, bool resuming) {
   }
   task->declare_for_training();
   task->parameters().freeze(options.frozen);
-  training = task->open(source);
-  if (!options.valid.empty() && options.lengths.empty()) other = task->open({.manifest = options.valid});
+  training = checks.open(*task, source);
+  if (!options.valid.empty() && options.lengths.empty())
+    other = checks.open(*task, {.manifest = options.valid});
 }
 
 void Session::open_for_use(const Path& run, const DataSource& source) {
@@ -112,7 +100,7 @@ void Session::open_for_use(const Path& run, const DataSource& source) {
   } else {
     task->load_vocabulary(run);
   }
-  other = task->open(source);
+  other = checks.open(*task, source);
 }
 
 Steps Session::training_steps() const {
@@ -121,16 +109,13 @@ Steps Session::training_steps() const {
           block_change};
 }
 
-std::vector<Fault> Session::faults() const {
-  std::vector<Fault> all;
-  for (const Dataset* dataset : {training.get(), other.get()}) {
-    if (dataset != nullptr) std::ranges::move(dataset->faults(), std::back_inserter(all));
-  }
-  return all;
-}
-
-void Session::require_sound_data() const {
-  if (std::vector<Fault> found = faults(); !found.empty()) throw FaultyData(std::move(found));
+void Session::require_sound_data() {
+  if (!checks.faults().empty()) throw FaultyData(checks.faults());
+  if (std::exchange(data_reviewed_, true)) return;
+  const FaultGroups notices = notices_of(training.get(), other.get());
+  if (notices.count() > 0)
+    host.notice(counted(notices.count(), "notice") + " about the data:" + notices.text());
+  if (const std::string skipped = checks.put_aside_left_out(); !skipped.empty()) host.notice(skipped);
 }
 
 void Session::survey(Progress start, Purpose other_purpose, bool may_suppose_card) {
@@ -172,6 +157,7 @@ Plan Session::plan_to_run() {
 }
 
 void Session::allocate(const Plan& plan) {
+  if (training && is_directory(options.out)) checks.store_left_out(options.out);
   limit_.emplace(hardware.device, plan.tensor_bytes(hardware.device));
   task->parameters().allocate(hardware.device, hardware.operand_type, training != nullptr);
   if (training) optimizer.allocate(task->parameters(), hardware.device, plan.moments_on_host);

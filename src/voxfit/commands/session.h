@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "voxfit/commands/commands.h"
+#include "voxfit/commands/data_checks.h"
 #include "voxfit/commands/options.h"
 #include "voxfit/ops/cpu/threads.h"
 #include "voxfit/train/best_weights.h"
@@ -11,13 +12,6 @@
 #include "voxfit/train/step_runner.h"
 
 namespace voxfit {
-
-// Faults in the data (exit status 2).
-class FaultyData : public InputError {
- public:
-  explicit FaultyData(std::vector<Fault> found);
-  std::vector<Fault> faults;
-};
 
 // What every command builds, in this order: settings, the task, the data, a plan, and the model's memory.
 class Session {
@@ -35,8 +29,8 @@ class Session {
   void open_training_data(const Path& run, bool resuming = false);
   void open_for_use(const Path& run, const DataSource& source);
 
-  std::vector<Fault> faults() const;
-  void require_sound_data() const;
+  // Throws for faults. Else, the first time, tells the user of notices and of what is left out.
+  void require_sound_data();
 
   // Of one epoch, if the settings give no length.
   Steps training_steps() const;
@@ -48,7 +42,8 @@ class Session {
   // error.
   Plan plan_to_run();
 
-  // Caps the device's tensors at the plan's, and allocates the model's state.
+  // Caps the device's tensors at the plan's, and allocates the model's state. Training's folder gets the list
+  // of what is left out.
   void allocate(const Plan& plan);
   StepRunner& runner() { return *runner_; }
 
@@ -66,6 +61,7 @@ class Session {
   const std::unique_ptr<Task> task;
   const BestWeights best;
   std::unique_ptr<Dataset> training, other;
+  DataChecks checks{settings};
   BlockChange block_change;
 
   Hardware hardware;
@@ -75,6 +71,7 @@ class Session {
 
  private:
   std::optional<StepRunner> runner_;
+  bool data_reviewed_ = false;
 };
 
 }  // namespace voxfit

@@ -17,7 +17,7 @@ struct CorpusOptions {
   CorpusOptions(Settings& settings, Needs needs)
       : needs(needs),
         encoding(settings.text("data.encoding")),
-        audio_folder(settings.text("data.audio_folder")),
+        audio_folder(settings.path("data.audio_folder")),
         pcm_rate(static_cast<int32_t>(
             settings.integer("data.pcm_rate", kUsualPcmRate, kLowestRate, kHighestRate))),
         decode_all(settings.flag("data.decode_all", false)) {}

@@ -1,5 +1,6 @@
 #include "voxfit/data/index.h"
 
+#include <algorithm>
 #include <mutex>
 #include <utility>
 
@@ -128,7 +129,7 @@ struct Index::State {
     for (int64_t entry = 0; entry < table.size(); ++entry) {
       const std::string payload = table.payload(entry);
       sink({folder / unpacked(payload, 0), table.record<FaultRecord>(entry).line, unpacked(payload, 2),
-            unpacked(payload, 1)});
+            unpacked(payload, 1), examples->size() > 0});
     }
   }
 
@@ -140,7 +141,6 @@ struct Index::State {
   CorpusOptions options;
   Path folder, examples_path, faults_path, notices_path;
   std::unique_ptr<const CacheTable> examples, faults, notices;
-  double seconds = 0;
   mutable std::once_flag faults_read;
   mutable std::vector<Fault> fault_list;
 };
@@ -152,38 +152,62 @@ Index Index::open(const Path& manifest, int threads, const IndexProgress& progre
   if (!state->load_if_current(threads, progress)) state->build(threads, progress);
   Index index;
   index.state_ = state;
-  for (int64_t example = 0; example < index.size(); ++example)
-    state->seconds += index.length(example).seconds();
+  index.fingerprint_ = state->examples->summary().content;
+  index.add_up_seconds();
   return index;
 }
 
+Index Index::without(std::vector<int64_t> examples) const {
+  if (examples.empty()) return *this;
+  require(gaps_.empty(), "Examples can be left out only once");
+  Index rest = *this;
+  for (size_t gap = 0; gap < examples.size(); ++gap) {
+    rest.fingerprint_ = Key{rest.fingerprint_}.at(examples[gap]).bits;
+    examples[gap] -= static_cast<int64_t>(gap);
+  }
+  rest.gaps_ = std::move(examples);
+  rest.add_up_seconds();
+  return rest;
+}
+
+int64_t Index::row_of(int64_t example) const {
+  return example + (std::ranges::upper_bound(gaps_, example) - gaps_.begin());
+}
+
+void Index::add_up_seconds() {
+  seconds_ = 0;
+  for (int64_t example = 0; example < size(); ++example) seconds_ += length(example).seconds();
+}
+
 const std::vector<Fault>& Index::faults() const {
-  std::call_once(state_->faults_read, [&] {
-    state_->list(*state_->faults, [&](const Fault& fault) { state_->fault_list.push_back(fault); });
-  });
+  std::call_once(state_->faults_read,
+                 [&] { list_faults([&](const Fault& fault) { state_->fault_list.push_back(fault); }); });
   return state_->fault_list;
 }
 
+void Index::list_faults(const FaultSink& sink) const { state_->list(*state_->faults, sink); }
 void Index::list_notices(const FaultSink& sink) const { state_->list(*state_->notices, sink); }
 
 int64_t Index::fault_count() const { return state_->faults->size(); }
 const std::string& Index::manifest() const { return state_->manifest; }
-int64_t Index::size() const { return state_->examples->size(); }
-double Index::seconds() const { return state_->seconds; }
-uint64_t Index::fingerprint() const { return state_->examples->summary().content; }
-int64_t Index::line(int64_t example) const { return state_->examples->record<ExampleRecord>(example).line; }
-Path Index::audio_path(int64_t example) const { return state_->part(example, kPath); }
-std::string Index::id(int64_t example) const { return state_->part(example, kId); }
-std::string Index::text(int64_t example) const { return state_->part(example, kText); }
-std::string Index::speaker(int64_t example) const { return state_->part(example, kSpeaker); }
+int64_t Index::size() const { return state_->examples->size() - std::ssize(gaps_); }
+double Index::seconds() const { return seconds_; }
+uint64_t Index::fingerprint() const { return fingerprint_; }
+int64_t Index::line(int64_t example) const {
+  return state_->examples->record<ExampleRecord>(row_of(example)).line;
+}
+Path Index::audio_path(int64_t example) const { return state_->part(row_of(example), kPath); }
+std::string Index::id(int64_t example) const { return state_->part(row_of(example), kId); }
+std::string Index::text(int64_t example) const { return state_->part(row_of(example), kText); }
+std::string Index::speaker(int64_t example) const { return state_->part(row_of(example), kSpeaker); }
 
 ClipLength Index::length(int64_t example) const {
-  const auto record = state_->examples->record<ExampleRecord>(example);
+  const auto record = state_->examples->record<ExampleRecord>(row_of(example));
   return {record.samples, record.rate};
 }
 
 Clip Index::clip(int64_t example) const {
-  const std::string payload = state_->examples->payload(example);
+  const std::string payload = state_->examples->payload(row_of(example));
   ClipPlace place{};
   payload.copy(reinterpret_cast<char*>(&place), sizeof place);
   return {unpacked(std::string_view(payload).substr(sizeof place), kPath), length(example), place.offset,
@@ -191,7 +215,12 @@ Clip Index::clip(int64_t example) const {
 }
 
 Fault Index::fault(int64_t example, std::string message, std::string kind) const {
-  return {state_->folder / state_->part(example, kFile), line(example), std::move(message), std::move(kind)};
+  return {state_->folder / state_->part(row_of(example), kFile),
+          line(example),
+          std::move(message),
+          std::move(kind),
+          true,
+          example};
 }
 
 }  // namespace voxfit

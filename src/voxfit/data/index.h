@@ -12,12 +12,10 @@
 
 namespace voxfit {
 
-// How far measuring has come. It reads as the number of rows, which is zero while a cached index is checked.
+// How far measuring has come.
 struct RowsMeasured {
-  int64_t rows;
+  int64_t rows;  // zero while a cached index is checked
   double share;  // of the corpus, roughly
-
-  operator int64_t() const { return rows; }  // NOLINT(google-explicit-constructor)
 };
 
 // Told now and then, on the calling thread; may throw to stop the work.
@@ -34,9 +32,13 @@ class Index {
   static Index open(const Path& manifest, int threads, const IndexProgress& progress = {},
                     const CorpusOptions& options = {});
 
+  // The same corpus without these examples, which are in rising order. Others move up in their place.
+  Index without(std::vector<int64_t> examples) const;
+
   const std::string& manifest() const;
   const std::vector<Fault>& faults() const;  // read into memory by the first call
   int64_t fault_count() const;
+  void list_faults(const FaultSink& sink) const;
 
   // Doubts about rows that are in use, such as a declared length that is wrong.
   void list_notices(const FaultSink& sink) const;
@@ -62,7 +64,14 @@ class Index {
 
  private:
   struct State;
+
+  void add_up_seconds();
+  int64_t row_of(int64_t example) const;
+
   std::shared_ptr<const State> state_;
+  std::vector<int64_t> gaps_;  // for each row that without() took away, the examples before it
+  uint64_t fingerprint_ = 0;
+  double seconds_ = 0;
 };
 
 }  // namespace voxfit

@@ -126,7 +126,7 @@ std::vector<ManifestRow> read_lhotse_cut(const Object& cut, const ManifestRow& p
     if (from < -kRounding || from + seconds > duration + kRounding) {
       row.refuse(kStraySegment, "the supervision runs from ", from, " to ", from + seconds, " s in a cut of ",
                  duration, " s. Make the cuts with trim_to_supervisions(keep_overlapping=False).");
-    } else if (needs == CorpusOptions::Needs::kText && !supervision.contains("text")) {
+    } else if (needs == CorpusOptions::Needs::kText && supervision.value("text", Object()).is_null()) {
       row.refuse(kMalformedRow, "the supervision ", excerpt(row.id),
                  " has no text. Add it, or leave the cut out.");
     }

@@ -6,6 +6,7 @@
 
 #include "voxfit/base/error.h"
 #include "voxfit/base/text.h"
+#include "voxfit/data/fault.h"
 
 namespace voxfit {
 
@@ -37,9 +38,10 @@ std::string LineReader::take_line() {
     text += rest.substr(0, length);
     buffer_offset_ += length;
     if (std::ssize(text) > longest_line_) {
-      throw InputError(where(lines_taken_), "the line is longer than the limit of ",
-                       format_bytes(longest_line_),
-                       ". Check that this is the right file, with one entry a line.");
+      throw UnreadableLine({stream_.path(), lines_taken_,
+                            concat("the line is longer than the limit of ", format_bytes(longest_line_),
+                                   ". Check that this is the right file, with one entry a line."),
+                            "line over the limit"});
     }
     if (length == rest.size()) continue;
     const char ending = buffer_[buffer_offset_++];
@@ -54,9 +56,12 @@ std::optional<Line> LineReader::next() {
   while (fill_buffer()) {
     std::string text = take_line();
     if (!is_utf8(text) || text.find('\0') != std::string::npos) {
-      throw InputError(where(lines_taken_), "found bytes that are not ", stream_.encoding(),
-                       " text. Save the file as UTF-8 or, if it is data, name its encoding, as in "
-                       "data.encoding=gbk (or cp949, cp1252, utf-16).");
+      throw UnreadableLine(
+          {stream_.path(), lines_taken_,
+           concat("found bytes that are not ", stream_.encoding(),
+                  " text. Save the file as UTF-8 or, if it is data, name its encoding, as in "
+                  "data.encoding=gbk (or cp949, cp1252, utf-16)."),
+           "wrong encoding"});
     }
     // Files joined end to end have a mark on later lines too.
     constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";

@@ -103,6 +103,10 @@ std::unique_ptr<ManifestReader> open_manifest(const Path& path, const CorpusOpti
   } else if ((has_audio_extension(line) || line.ends_with('|')) && !split_first_word(line).second.empty()) {
     return read_kaldi(path, options);
   }
+  if (line.starts_with('['))
+    throw InputError(
+        path.string(),
+        ": is a JSON array, but one object on each line is needed. Convert it: jq -c '.[]' FILE");
   const char* second = options.needs == CorpusOptions::Needs::kText      ? " and \"text\""
                        : options.needs == CorpusOptions::Needs::kSpeaker ? " and \"speaker\""
                                                                          : "";

@@ -129,11 +129,13 @@ class FolderReader final : public ManifestReader {
     row.folder = absolute_root_;
     row.path = folder_ / name;
     if (!is_utf8(row.path)) {
-      row.refuse(kMalformedRow, "the file's path is not UTF-8. Rename it.");
+      row.refuse(kMalformedRow, excerpt(row.path), ": the path is not UTF-8. Rename the file.");
     } else if (!has_text && options_.needs == CorpusOptions::Needs::kText) {
-      row.refuse(kUnmatchedId, "has no transcript. Put its text in ", stem, ".txt beside it, or remove it.");
+      row.refuse(kUnmatchedId, row.path, ": has no transcript. Put its text in ", stem,
+                 ".txt beside it, or remove it.");
     } else if (row.speaker.empty() && options_.needs == CorpusOptions::Needs::kSpeaker) {
-      row.refuse("no speaker", "is in no speaker's folder. Move it into a folder named after its speaker.");
+      row.refuse("no speaker", row.path,
+                 ": is in no speaker's folder. Move it into a folder named after its speaker.");
     }
     return row;
   }

@@ -43,7 +43,10 @@ struct DataSource {
   Path lengths;             // sizes alone, which can be planned for but not loaded
   std::vector<Path> given;  // on the command line: audio files, or prompts
   Purpose purpose = Purpose::kEvaluate;
+  std::vector<int64_t> left_out;  // examples of the manifest, in rising order
 };
+
+class Index;
 
 // Every method may be called from many threads at once.
 class Dataset {
@@ -54,6 +57,9 @@ class Dataset {
   virtual int64_t size() const = 0;
   virtual uint64_t fingerprint() const = 0;  // of what training depends on, not of where it lies
   virtual std::vector<Fault> faults() const = 0;
+  virtual void list_notices(const FaultSink& /*sink*/) const {}
+  virtual double unknown_share() const { return 0; }       // of the tokens of its transcripts
+  virtual const Index* corpus() const { return nullptr; }  // if its examples are those of one
 
   virtual std::string where(int64_t example) const = 0;  // "train.tsv:12"
   virtual double seconds(int64_t example) const = 0;

@@ -19,6 +19,14 @@ std::vector<Clip> sample_of(const Index& index) {
   return clips;
 }
 
+// The id that the tokenizer gives to what it lacks. Two letters of dead scripts stand for that.
+int32_t unknown_id(const Tokenizer& tokenizer) {
+  const std::vector<int32_t> ids = tokenizer.encode("\U00013000");
+  return !ids.empty() && ids == tokenizer.encode("\U00010380") && ids != tokenizer.encode("")
+             ? ids.back()
+             : Tokenizer::kUnknown;
+}
+
 }  // namespace
 
 SpeechData::SpeechData(Settings& settings, const Host& host, TokenScheme scheme)
@@ -80,12 +88,14 @@ std::unique_ptr<Dataset> SpeechData::open(const DataSource& source, UtteranceChe
   const bool for_training = source.purpose == Purpose::kTrain;
   CorpusOptions options = corpus_;
   if (source.purpose == Purpose::kPredict) options.needs = CorpusOptions::Needs::kAudio;
-  const Index index = for_training && training_ ? *training_ : open_index(source.manifest, options, host_);
+  const Index index = (for_training && training_ ? *training_ : open_index(source.manifest, options, host_))
+                          .without(source.left_out);
   // A list none of whose rows is usable has faults to report, but no text to learn tokens from.
   if (!tokenizer_ || source.purpose == Purpose::kPredict)
     return std::make_unique<IndexedSpeech>(front_end_, any_will_do, index);
   return transcribed_speech(front_end_, std::move(check), index,
-                            Labels::open(index, vocabulary_file_, *tokenizer_), for_training);
+                            Labels::open(index, vocabulary_file_, *tokenizer_), unknown_id(*tokenizer_),
+                            for_training);
 }
 
 }  // namespace voxfit

@@ -5,6 +5,8 @@
 
 #include "voxfit/base/error.h"
 #include "voxfit/base/parallel.h"
+#include "voxfit/base/text.h"
+#include "voxfit/data/corpus_review.h"
 #include "voxfit/data/length_table.h"
 #include "voxfit/ops/cpu/threads.h"
 
@@ -15,10 +17,35 @@ namespace {
 class TranscribedSpeech final : public IndexedSpeech {
  public:
   TranscribedSpeech(const FrontEnd& front_end, UtteranceCheck check, Index index, Labels labels,
-                    bool needs_all_tokens)
+                    int32_t unknown_id, bool needs_all_tokens)
       : IndexedSpeech(front_end, std::move(check), std::move(index)),
         labels_(std::move(labels)),
-        needs_all_tokens_(needs_all_tokens) {}
+        unknown_id_(unknown_id),
+        needs_all_tokens_(needs_all_tokens) {
+    for (int64_t example = 0; example < size(); ++example) {
+      all_tokens_ += labels_.count(example) + labels_.unknown(example);
+      unknown_tokens_ += unknown(example);
+    }
+  }
+
+  double unknown_share() const override {
+    return static_cast<double>(unknown_tokens_) / static_cast<double>(std::max<int64_t>(all_tokens_, 1));
+  }
+
+  void list_notices(const FaultSink& sink) const override {
+    IndexedSpeech::list_notices(sink);
+    for (int64_t example = 0; example < size(); ++example) {
+      if (labels_.count(example) + labels_.unknown(example) == 0)
+        sink(index_.fault(example, "the text is empty, so the clip stands for silence.", "empty text"));
+      // Without an <unk>, training has a fault for it.
+      if (unknown_tokens_ == 0 || (needs_all_tokens_ && labels_.unknown(example) > 0)) continue;
+      if (const int64_t count = unknown(example); count > 0)
+        sink(index_.fault(
+            example,
+            concat("the vocabulary lacks ", count, " of the tokens of ", excerpt(reference(example)), "."),
+            "unknown tokens"));
+    }
+  }
 
   std::vector<int32_t> target(int64_t example) const override { return labels_.ids(example); }
 
@@ -26,17 +53,39 @@ class TranscribedSpeech final : public IndexedSpeech {
   int64_t tokens(int64_t example) const override { return labels_.count(example); }
   int64_t repeats(int64_t example) const override { return labels_.repeats(example); }
 
+  int64_t unknown(int64_t example) const {
+    return unknown_id_ == Tokenizer::kUnknown ? labels_.unknown(example)
+                                              : std::ranges::count(labels_.ids(example), unknown_id_);
+  }
+
   void add_own_faults(std::vector<Fault>& faults) const override {
-    for (int64_t example = 0; needs_all_tokens_ && example < size(); ++example) {
+    // A text that is all unknown has a share of one half under SentencePiece, which knows each word's start.
+    constexpr double kMostUnknown = 0.3;
+    if (!needs_all_tokens_) return;
+    for (int64_t example = 0; example < size(); ++example) {
       if (labels_.unknown(example) == 0) continue;
       faults.push_back(
-          fault(example, concat("the vocabulary lacks ", labels_.unknown(example),
-                                " of this text's tokens, and has no <unk>. Correct the text, or add them.")));
+          index_.fault(example,
+                       concat("the vocabulary lacks ", labels_.unknown(example),
+                              " of this text's tokens, and has no <unk>. Correct the text, or add them."),
+                       "unknown tokens"));
     }
+    if (unknown_id_ != Tokenizer::kUnknown && unknown_share() > kMostUnknown) {
+      faults.push_back({name(), 0,
+                        concat(name(), ": ", std::lround(100 * unknown_share()),
+                               "% of its tokens are unknown, but at most ", 100 * kMostUnknown,
+                               "% may be. Set tokens to a vocabulary of this language and letter case."),
+                        "unknown tokens"});
+    }
+    if (size() > 0 && all_tokens_ == 0)
+      faults.push_back(
+          {name(), 0, name() + ": all of its texts are empty. Fill in the transcripts.", "empty text"});
   }
 
   Labels labels_;
+  int32_t unknown_id_;
   bool needs_all_tokens_;
+  int64_t all_tokens_ = 0, unknown_tokens_ = 0;
 };
 
 class ListedLengths final : public SpeechDataset {
@@ -90,8 +139,9 @@ class AudioFiles final : public SpeechDataset {
 
 Index open_index(const Path& manifest, const CorpusOptions& options, const Host& host) {
   const std::string stage = "measuring " + manifest.filename().string();
-  const auto show = [&](int64_t rows) {
-    if (rows > 0) host.progress(stage, -1, concat(rows, " rows"));
+  const auto show = [&](RowsMeasured done) {
+    // A share of 1 would end the stage.
+    if (done.rows > 0) host.progress(stage, std::min(done.share, 0.99), concat(done.rows, " rows"));
   };
   Index index = Index::open(manifest, cpu::thread_count(), show, options);
   host.progress(stage, 1, "");
@@ -115,7 +165,11 @@ std::vector<Fault> SpeechDataset::faults() const {
                                     : concat("lasts ", std::lround(1000 * seconds(example)),
                                              " ms, which is less than one window of features.window_ms at "
                                              "the fastest of augment.speeds. Leave it out.");
-    if (!message.empty()) found.push_back(fault(example, concat(source_of(example), " ", message)));
+    if (message.empty()) continue;
+    found.push_back(fault(example, concat(source_of(example), " ", message)));
+    found.back().kind = frames == 0           ? "audio too short"
+                        : tokens(example) > 0 ? "too many tokens"
+                                              : "too short or without text";
   }
   return found;
 }
@@ -131,10 +185,15 @@ std::vector<int32_t> SpeechDataset::load(const Example& example, std::span<float
 
 std::vector<Fault> IndexedSpeech::faults() const {
   std::vector<Fault> found = SpeechDataset::faults();
-  found.insert(found.end(), index_.faults().begin(), index_.faults().end());
+  index_.list_faults([&](const Fault& own) { found.push_back(own); });
   add_own_faults(found);
   std::ranges::stable_sort(found, {}, [](const Fault& own) { return std::tie(own.file, own.line); });
   return found;
+}
+
+void IndexedSpeech::list_notices(const FaultSink& sink) const {
+  index_.list_notices(sink);
+  list_repeated_ids(index_, sink);
 }
 
 std::vector<int32_t> IndexedSpeech::load(const Example& example, std::span<float> input) const try {
@@ -144,9 +203,9 @@ std::vector<int32_t> IndexedSpeech::load(const Example& example, std::span<float
 }
 
 std::unique_ptr<Dataset> transcribed_speech(const FrontEnd& front_end, UtteranceCheck check, Index index,
-                                            Labels labels, bool needs_all_tokens) {
+                                            Labels labels, int32_t unknown_id, bool needs_all_tokens) {
   return std::make_unique<TranscribedSpeech>(front_end, std::move(check), std::move(index), std::move(labels),
-                                             needs_all_tokens);
+                                             unknown_id, needs_all_tokens);
 }
 
 std::unique_ptr<Dataset> listed_lengths(const FrontEnd& front_end, UtteranceCheck check, Path table) {

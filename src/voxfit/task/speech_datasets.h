@@ -62,6 +62,8 @@ class IndexedSpeech : public SpeechDataset {
   int64_t size() const override { return index_.size(); }
   uint64_t fingerprint() const override { return index_.fingerprint(); }
   std::vector<Fault> faults() const override;
+  void list_notices(const FaultSink& sink) const override;
+  const Index* corpus() const override { return &index_; }
   std::vector<int32_t> load(const Example& example, std::span<float> input) const override;
   std::string id_of(int64_t example) const override { return index_.id(example); }
   std::string reference(int64_t example) const override { return index_.text(example); }
@@ -77,9 +79,10 @@ class IndexedSpeech : public SpeechDataset {
   Index index_;
 };
 
-// With the tokens of the transcripts as targets. Training `needs_all_tokens` to be in the vocabulary.
+// With the tokens of the transcripts as targets. Training `needs_all_tokens` to be in the vocabulary, or to
+// become its `unknown_id`.
 std::unique_ptr<Dataset> transcribed_speech(const FrontEnd& front_end, UtteranceCheck check, Index index,
-                                            Labels labels, bool needs_all_tokens);
+                                            Labels labels, int32_t unknown_id, bool needs_all_tokens);
 std::unique_ptr<Dataset> listed_lengths(const FrontEnd& front_end, UtteranceCheck check, Path table);
 std::unique_ptr<Dataset> audio_files(const FrontEnd& front_end, UtteranceCheck check,
                                      const std::vector<Path>& files);

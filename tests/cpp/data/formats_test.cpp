@@ -188,6 +188,36 @@ TEST_F(Formats, OtherEncodingsAreReadOnlyWhenNamed) {
   }
 }
 
+TEST_F(Formats, ExamplesThatAreLeftOutTakeNoOthersWithThem) {
+  std::string list = "path\ttext\n";
+  for (int row = 0; row < 12; ++row) list += concat(row % 2 == 0 ? "a" : "b", ".wav\t", row, "\n");
+  const Index index = open(folder.write("list", list));
+  for (uint64_t trial = 0; trial < 50; ++trial) {
+    std::vector<int64_t> gone;
+    std::vector<std::string> kept;
+    for (int64_t example = 0; example < index.size(); ++example) {
+      if (Key{trial}.at(example).below(2) == 0) {
+        gone.push_back(example);
+      } else {
+        kept.push_back(rows(index)[example]);
+      }
+    }
+    EXPECT_EQ(rows(index.without(gone)), kept);
+    EXPECT_EQ(index.without(gone).fingerprint() == index.fingerprint(), gone.empty());
+  }
+}
+
+TEST_F(Formats, InputPastALimitIsRefusedByName) {
+  std::string objects = R"({"supervisions": [{})";
+  for (int count = 0; count < 20000; ++count) objects += ",{}";
+  EXPECT_THAT(open(folder.write("list", objects + "]}")).faults().at(0).message,
+              ::testing::HasSubstr("limit of 20000"));
+  const std::string row = R"({"path": "a.wav", "text": "x", "notes": ")";
+  EXPECT_EQ(open(folder.write("list", row + std::string(2 << 20, 'x') + "\"}")).size(), 1);
+  EXPECT_THAT([&] { open(folder.write("list", row + std::string(9 << 20, 'x'))); },
+              refusal("limit of 8 MiB"));
+}
+
 TEST_F(Formats, OnlyNeededSpeakersChangeTheFingerprint) {
   const auto fingerprint = [&](const std::string& speaker, Needs needs) {
     return open(folder.write("list", "path\ttext\tspeaker\na.wav\tyes\t" + speaker), needs).fingerprint();

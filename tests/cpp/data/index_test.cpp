@@ -54,7 +54,7 @@ class Indexing : public ::testing::Test {
 
   Index reopen() {
     measured = 0;
-    return Index::open(folder / "list", 2, [&](int64_t rows) { measured = rows; });
+    return Index::open(folder / "list", 2, [&](RowsMeasured done) { measured = done.rows; });
   }
 
   ScratchFolder folder;
@@ -189,7 +189,7 @@ TEST_F(Indexing, ADamagedCacheIsRebuilt) {
 }
 
 TEST_F(Indexing, AStoppedBuildLeavesNothingBehind) {
-  EXPECT_THROW(Index::open(folder.write("list", clean), 2, [](int64_t) { throw Error("stop"); }), Error);
+  EXPECT_THROW(Index::open(folder.write("list", clean), 2, [](RowsMeasured) { throw Error("stop"); }), Error);
   EXPECT_TRUE(is_empty(cache_folder()));
 }
 
