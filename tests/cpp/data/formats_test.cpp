@@ -208,10 +208,12 @@ TEST_F(Formats, ExamplesThatAreLeftOutTakeNoOthersWithThem) {
 }
 
 TEST_F(Formats, InputPastALimitIsRefusedByName) {
-  std::string objects = R"({"supervisions": [{})";
-  for (int count = 0; count < 20000; ++count) objects += ",{}";
-  EXPECT_THAT(open(folder.write("list", objects + "]}")).faults().at(0).message,
-              ::testing::HasSubstr("limit of 20000"));
+  for (const char* item : {"{},", "0,"}) {
+    std::string list = R"({"supervisions": [)";
+    for (int count = 0; count <= 20000; ++count) list += item;
+    EXPECT_THAT(open(folder.write("list", list + "{}]}")).faults().at(0).message,
+                ::testing::HasSubstr("limit of 20000"));
+  }
   const std::string row = R"({"path": "a.wav", "text": "x", "notes": ")";
   EXPECT_EQ(open(folder.write("list", row + std::string(2 << 20, 'x') + "\"}")).size(), 1);
   EXPECT_THAT([&] { open(folder.write("list", row + std::string(9 << 20, 'x'))); },
