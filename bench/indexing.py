@@ -30,9 +30,9 @@ class Cost:
         return f"{self.seconds:.2f} s ({self.cpu_seconds:.2f} s of CPU), {self.peak_bytes // measure.MIB} MiB"
 
 
-def cost_of(command):
+def cost_of(command, environment=None):
     start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment)
     _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
         raise RuntimeError(f"{command} failed")
@@ -50,9 +50,11 @@ def kaldi_folder(folder, files, rows):
 
 
 def check(corpus, afresh=True):
+    cache = corpus / "cache"
     if afresh:
-        shutil.rmtree(os.environ["VOXFIT_CACHE"], ignore_errors=True)
-    return cost_of([measure.VOXFIT, "check", "conformer-transducer-tiny", f"data.train={corpus}"])
+        shutil.rmtree(cache, ignore_errors=True)
+    command = [measure.VOXFIT, "check", "conformer-transducer-tiny", f"data.train={corpus}"]
+    return cost_of(command, {**os.environ, "VOXFIT_CACHE": str(cache)})
 
 
 def scp2jsonl(corpus):
@@ -82,9 +84,8 @@ def compare(folder, files, rows):
 def report(audio=None):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        os.environ["VOXFIT_CACHE"] = str(folder / "cache")
         if audio is not None:
-            compare(folder, audio, 20_000)
+            compare(folder, audio, 5000)
             return
         measure.noise_corpus(
             folder, [(2 + clip % 6, 0) for clip in range(2000)], 1
