@@ -9,6 +9,10 @@ import torch
 import yaml
 from support import shared
 
+# FunASR marks some functions for TorchScript, which the newest PyTorch lacks. They run as they are without it.
+HAS_TORCHSCRIPT = hasattr(torch.jit, "script")
+if not HAS_TORCHSCRIPT:
+    torch.jit.script = lambda function: function
 AutoModel = pytest.importorskip("funasr").AutoModel  # which also registers the models
 tables = pytest.importorskip("funasr.register").tables
 
@@ -20,8 +24,8 @@ NO_BIAS = TOKENS.index("龘")
 DICTIONARY = {"hello": "he@@ llo", "world": "wor@@ ld"} | {word: word for word in [*CHARACTERS, *PIECES[4:]]}
 
 
-def configuration(variant, large=False):
-    width = 512 if large else 32
+def configuration(variant, large=False, wide=False):
+    width = 512 if large or wide else 32
     sizes = {
         "attention_heads": 4,
         "linear_units": 2048 if large else 48,

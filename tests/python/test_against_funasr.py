@@ -1,5 +1,6 @@
 """With the same weights, and each utterance alone on FunASR's side."""
 
+import functools
 import itertools
 import json
 
@@ -10,7 +11,9 @@ import torch
 import voxfit_probe
 from funasr_support import (
     CHARACTERS,
+    HAS_TORCHSCRIPT,
     NO_BIAS,
+    TOKENS,
     VARIANTS,
     configuration,
     load,
@@ -29,11 +32,11 @@ def features_of(peer, clip):
 
 def fires_every_token(model, features, count):
     """Whether FunASR's last token fires is an accident of rounding; voxfit's always does."""
-    encoded, _ = model.encode(features[None], torch.tensor([len(features)]))
-    fired = model.predictor(encoded, torch.ones(1, count), torch.ones(1, 1, len(features), dtype=torch.bool))[
+    encoded, _ = model.encode(features.repeat(2, 1, 1), torch.tensor([len(features)] * 2))
+    fired = model.predictor(encoded, torch.ones(2, count), torch.ones(2, 1, len(features), dtype=torch.bool))[
         0
     ]
-    return bool(fired[0, -1].any())
+    return bool(fired[:, -1].any(dim=1).all())
 
 
 def loss_alone(model, features, example):
@@ -125,23 +128,30 @@ def test_glancing_at_every_wrong_token_agrees(tmp_path):
     assert_gradients_agree(step["gradients"], gradients_of(model), 1e-3)
 
 
-@pytest.fixture(scope="module", params=VARIANTS)
-def exported(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("export")
-    model = write_model(folder / "model", configuration(request.param))
-    # So that a seeded model says many things, and none that FunASR's timestamps trip over.
-    for name, value in model.state_dict().items():
-        if name.endswith("output_layer.weight"):
-            value *= 8
-        if name.endswith("output_layer.bias"):
-            value[-1] = -100
-            value[NO_BIAS] = 12 if name.startswith("hotword") else -100
-    torch.save(model.state_dict(), folder / "model" / "model.pt")
+def train_and_export(folder):
     write_jsonl(folder / "train.jsonl", speech_clips(4))
     voxfit(
         "train", folder / "model", {"data.train": folder / "train.jsonl", "out": folder / "run", "steps": 2}
     )
     voxfit("export", folder / "run", {"out": folder / "export"})
+
+
+@pytest.fixture(scope="module", params=VARIANTS)
+def exported(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    model = write_model(folder / "model", configuration(request.param))
+    # So that a seeded model says many things. FunASR's times slip after <unk>, and where Chinese follows an unfinished word.
+    unsaid = {"BiCifParaformer": [*CHARACTERS, "7"], "SeacoParaformer": ["he@@", "wor@@"]}.get(
+        request.param, []
+    )
+    for name, value in model.state_dict().items():
+        if name.endswith("output_layer.weight"):
+            value *= 8
+        if name.endswith("output_layer.bias"):
+            value[[TOKENS.index(token) for token in ["<unk>", *unsaid]]] = -100
+            value[NO_BIAS] = 12 if name.startswith("hotword") else -100
+    torch.save(model.state_dict(), folder / "model" / "model.pt")
+    train_and_export(folder)
     return request.param, folder
 
 
@@ -172,7 +182,11 @@ def test_funasr_transcribes_an_export_to_the_same_text_and_times(exported, hotwo
             np.testing.assert_allclose(times, np.maximum(theirs["timestamp"], 0), atol=1)
 
 
-def test_funasr_exports_it_to_onnx(exported, tmp_path):
-    onnx = pytest.importorskip("onnx")
-    load(exported[1] / "export").export(type="onnx", quantize=False, output_dir=str(tmp_path))
-    onnx.checker.check_model(tmp_path / "model.onnx")
+@pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="FunASR's ONNX export needs a PyTorch that has TorchScript")
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_funasr_exports_it_to_onnx(variant, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.onnx, "export", functools.partial(torch.onnx.export, dynamo=False))
+    write_model(tmp_path / "model", configuration(variant, wide=True))  # its export supposes a width of 512
+    train_and_export(tmp_path)
+    load(tmp_path / "export").export(type="onnx", quantize=False, output_dir=str(tmp_path))
+    pytest.importorskip("onnx").checker.check_model(tmp_path / "model.onnx")

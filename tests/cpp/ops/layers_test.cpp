@@ -237,6 +237,10 @@ TEST_P(Layers, HalvingConvolutionAcrossTiles) {
 
 TEST_P(Layers, AttentionWithRotaryPositions) { check_attention(lengths, 3, 16, true, {}); }
 
+TEST_P(Layers, CausalAttention) {
+  check_attention({1100, 1, 97, 96}, 2, 16, false, test_device() == Device::kCpu ? dropout : Dropout{}, true);
+}
+
 TEST_P(Layers, AttentionOverSeveralBlocksWithAnOddHeadWidth) { check_attention({1100, 3}, 2, 12, false, {}); }
 
 TEST_P(Layers, AttentionWithKeyedDropout) {

@@ -19,11 +19,24 @@ using testing::HasSubstr;
 struct Model {
   std::string name;
   Json keys;
+  Json others = Json::object();
 };
 
 Json conformer(const Json& more) {
   Json keys = {{"layers", 2}, {"width", 32}, {"heads", 2}, {"kernel", 7}, {"subsampling_channels", 8}};
   keys.update(more);
+  return keys;
+}
+
+Json paraformer(const std::string& variant) {
+  const Json small = {{"layers", 2}, {"hidden", 24}, {"kernel", 5}};
+  Json keys = small;
+  keys.update({{"family", "paraformer"},
+               {"variant", variant},
+               {"width", 16},
+               {"ctc_weight", 0.2},
+               {"decoder", small}});
+  if (variant == "seaco") keys["hotword_decoder"] = small;
   return keys;
 }
 
@@ -35,6 +48,9 @@ std::vector<Model> models() {
       {"StatelessRelu",
        conformer(
            {{"predictor", "stateless"}, {"predictor_width", 24}, {"joint", "relu"}, {"joint_width", 40}})},
+      {"BiCif", paraformer("bicif"), {{"features.stride", 2}}},
+      {"Contextual", paraformer("contextual"), {{"loss.hotword_group", 3}}},
+      {"Seaco", paraformer("seaco"), {{"freeze", "encoder.encoders0,decoder.after_norm"}}},
       {"Ctc", conformer({{"family", "ctc"}, {"subsampling", 2}})},
       {"LstmAdditive",
        {{"encoder", "lstm"},
@@ -49,17 +65,20 @@ std::vector<Model> models() {
 class Training : public testing::TestWithParam<Model> {
  protected:
   Training() {
+    const bool is_paraformer = GetParam().keys.contains("variant");  // which takes no empty text
     std::string manifest = "path\ttext\n";
     for (uint64_t clip = 0; clip < 12; ++clip) {
       write_wav(folder / concat(clip, ".wav"), white_noise({clip}, 6000 + Key{clip}.at(1).below(30000)));
-      manifest += concat(clip, ".wav\t", std::string("the quick brown fox").substr(clip, clip % 7), "\n");
+      manifest +=
+          concat(clip, ".wav\t",
+                 std::string("the quick brown fox").substr(clip, clip % 7 + (is_paraformer ? 2 : 0)), "\n");
     }
     folder.write("train.tsv", manifest);
     host.notice = [this](const std::string& text) { notices += text + "\n"; };
   }
 
   Request request(const std::string& out, const Json& overrides = Json::object()) const {
-    const Json recipe = {
+    Json recipe = {
         {"model", GetParam().keys},
         {"data.train", folder / "train.tsv"},
         {"out", folder / out},
@@ -69,6 +88,7 @@ class Training : public testing::TestWithParam<Model> {
         {"steps", 4},
         {"features.mel_bins", 23},
         {"augment", {{"speeds", {0.9, 1.1}}, {"freq_masks", 1}, {"freq_width", 5}, {"time_masks", 1}}}};
+    recipe.update(GetParam().others);
     return {"train", recipe, {}, overrides, {}};
   }
 

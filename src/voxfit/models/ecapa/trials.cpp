@@ -58,8 +58,8 @@ class TrialScorer final : public Scorer {
           concat(dataset_.id_of(enrol), " ", dataset_.id_of(test), is_target ? " target " : " nontarget ",
                  std::fixed, std::setprecision(5), cosine(enrol, test), "\n");
       if (std::ssize(waiting) < 64 * kKiB) return;
- lines.write(waiting);
- waiting.clear();
+      lines.write(waiting);
+      waiting.clear();
     });
     lines.write(waiting);
     lines.commit();

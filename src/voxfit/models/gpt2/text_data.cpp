@@ -112,8 +112,8 @@ void TextData::learn_vocabulary(const Path& corpus) {
     for_each_text_in(corpus, encoding_, [&](const std::string& more) {
       waiting += more;
       if (std::ssize(waiting) < 64 * kKiB) return;
- text.write(waiting);
- waiting.clear();
+      text.write(waiting);
+      waiting.clear();
     });
     text.write(waiting);
   }

@@ -41,22 +41,22 @@ std::vector<Word> words_of(const ParaformerTokens& vocabulary, std::span<const i
                            const std::vector<TimedWord>* times) {
   std::vector<Word> words;
   std::string unfinished;
-  std::optional<int64_t> start_ms;  // of the pieces just before
+  int64_t start_ms = -1;  // of the pieces just before, if any
   for (size_t at = 0; at < ids.size(); ++at) {
     if (vocabulary.is_unknown(ids[at])) continue;
     TimedWord own = times ? (*times)[at] : TimedWord{};
     own.word = vocabulary.token(ids[at]);
-    own.start_ms = start_ms.value_or(own.start_ms);
     const Script script = script_of(own.word);
+    if (script != Script::kChinese && start_ms >= 0) own.start_ms = start_ms;
     if (script != Script::kChinese && own.word.ends_with(kContinuationMark)) {
       unfinished += own.word.substr(0, own.word.size() - kContinuationMark.size());
       start_ms = own.start_ms;
       continue;
     }
-    if (script == Script::kChinese && !start_ms && !words.empty()) words.back().space_after = false;
+    if (script == Script::kChinese && start_ms < 0 && !words.empty()) words.back().space_after = false;
     if (script == Script::kLetters) own.word.insert(0, std::exchange(unfinished, ""));
     words.push_back({std::move(own), script == Script::kLetters});
-    start_ms.reset();
+    start_ms = -1;
   }
   return words;
 }
