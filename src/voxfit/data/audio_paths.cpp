@@ -70,8 +70,13 @@ PathBase::PathBase(const Path& list, const std::string& named_folder)
 
 void PathBase::place(ManifestRow& row, Rule rule) {
   if (!row.fault.empty()) return;
-  if (row.path.empty() || row.path.find('\0') != std::string::npos) {
+  if (row.path.empty() || row.path.size() > kLongestPath || row.path.find('\0') != std::string::npos) {
     row.refuse(kMalformedRow, "the path is ", excerpt(row.path), ", but must name an audio file.");
+    return;
+  }
+  if (row.path.starts_with("http://") || row.path.starts_with("https://") || row.path.starts_with("s3://")) {
+    row.refuse("missing audio", excerpt(row.path),
+               " is an address, but a file is needed. Download it, and list its path.");
     return;
   }
   if (!decided_ && !as_typed(row.path).starts_with('/')) decide(row, rule);

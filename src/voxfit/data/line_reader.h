@@ -21,14 +21,17 @@ class LineReader {
  public:
   static constexpr int64_t kLongestLine = kMiB;
 
-  // For a file that data.encoding applies to; empty means UTF-8.
-  explicit LineReader(const Path& path, const std::string& encoding = "") : stream_(path, encoding) {}
+  // An empty `encoding` means UTF-8.
+  explicit LineReader(const Path& path, const std::string& encoding = "", int64_t longest_line = kLongestLine)
+      : stream_(path, encoding), longest_line_(longest_line) {}
 
   std::optional<Line> next();
 
   // The next line that holds more than spaces and tabs, which stays the next; null at the end.
   const Line* peek_filled();
   std::optional<Line> next_filled();
+
+  double share_read() const;  // from 0 to 1
 
   // "train.tsv:12: ", to open a message.
   std::string where(int64_t line) const;
@@ -38,8 +41,10 @@ class LineReader {
   std::string take_line();
 
   TextStream stream_;
+  int64_t longest_line_;
   std::string buffer_;
   size_t buffer_offset_ = 0;
+  double share_before_buffer_ = 0;
   int64_t lines_taken_ = 0;
   std::optional<Line> peeked_;
 };

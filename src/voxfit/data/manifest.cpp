@@ -1,10 +1,12 @@
 #include "voxfit/data/manifest.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "voxfit/base/error.h"
 #include "voxfit/base/text.h"
 #include "voxfit/data/audio_paths.h"
+#include "voxfit/data/json_input.h"
 #include "voxfit/data/line_reader.h"
 
 namespace voxfit {
@@ -24,6 +26,8 @@ class PathListReader final : public ManifestReader {
     return row;
   }
 
+  double share_read() const override { return lines_.share_read(); }
+
  private:
   std::string path_;
   LineReader lines_;
@@ -34,7 +38,9 @@ class PathListReader final : public ManifestReader {
 class ListOfListsReader final : public ManifestReader {
  public:
   ListOfListsReader(const Path& path, const CorpusOptions& options)
-      : lists_(path, options.encoding, ""), options_(options) {}
+      : lists_(path, options.encoding, ""), options_(options) {
+    for (LineReader lines(path, options.encoding); lines.next_filled();) ++listed_;
+  }
 
   std::optional<ManifestRow> next() override {
     while (true) {
@@ -43,14 +49,21 @@ class ListOfListsReader final : public ManifestReader {
       if (!list || !list->fault.empty()) return list;
       if (!locate_file(list->folder, list->path))
         return list->refuse("missing list", list->path, ": no such file. Check the path.");
+      ++opened_;
       current_ = read_json_lines(Path(list->folder) / list->path, options_);
     }
+  }
+
+  double share_read() const override {
+    return (static_cast<double>(opened_) - 1 + (current_ ? current_->share_read() : 1)) /
+           static_cast<double>(std::max<int64_t>(listed_, 1));
   }
 
  private:
   PathListReader lists_;
   CorpusOptions options_;
   std::unique_ptr<ManifestReader> current_;
+  int64_t listed_ = 0, opened_ = 0;
 };
 
 bool names_json_lines(std::string_view line) {
@@ -77,7 +90,7 @@ std::unique_ptr<ManifestReader> open_folder(const Path& folder, const CorpusOpti
 
 std::unique_ptr<ManifestReader> open_manifest(const Path& path, const CorpusOptions& options) {
   if (std::error_code unknown; is_directory(path, unknown)) return open_folder(path, options);
-  const auto first = LineReader(path, options.encoding).next_filled();
+  const auto first = LineReader(path, options.encoding, kLongestJsonLine).next_filled();
   if (!first) throw InputError(path.string(), ": is empty, but must list audio files.");
   const std::string_view line = trim(first->text);
   if (line.starts_with('{')) return read_json_lines(path, options);
@@ -90,6 +103,10 @@ std::unique_ptr<ManifestReader> open_manifest(const Path& path, const CorpusOpti
   } else if ((has_audio_extension(line) || line.ends_with('|')) && !split_first_word(line).second.empty()) {
     return read_kaldi(path, options);
   }
+  if (line.starts_with('['))
+    throw InputError(
+        path.string(),
+        ": is a JSON array, but one object on each line is needed. Convert it: jq -c '.[]' FILE");
   const char* second = options.needs == CorpusOptions::Needs::kText      ? " and \"text\""
                        : options.needs == CorpusOptions::Needs::kSpeaker ? " and \"speaker\""
                                                                          : "";
