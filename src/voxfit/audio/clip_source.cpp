@@ -15,7 +15,9 @@ int64_t ClipSource::seek(int64_t offset, int whence) noexcept {
 
 int64_t ClipSource::read(void* to, int64_t count) noexcept {
   count = std::min(count, size() - position_);
-  if (count <= 0 || exhausted() || (allowance_ -= count) < 0) return 0;
+  if (count <= 0 || exhausted()) return 0;
+  allowance_ -= count;
+  if (exhausted()) return 0;
   int64_t done = 0;
   while (done < count) {
     if (position_ < buffer_start_ || position_ >= buffer_end_) {

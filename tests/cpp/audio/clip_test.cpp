@@ -150,7 +150,8 @@ TEST_F(Clips, WhatCannotBeDecodedIsNamed) {
 
 TEST_F(Clips, AHeaderOrALengthOverTheLimitIsRefused) {
   std::string flac = encode(kFlac, noise);
-  const std::string padding = "\x01\xff\xff\xff" + std::string(0xffffff, '\0');
+  std::string padding = "\x01\xff\xff\xff";
+  padding.resize(padding.size() + 0xffffff);
   EXPECT_EQ(measure(std::string(flac).insert(42, padding)).length.samples, std::ssize(noise));
   EXPECT_THAT([&] { measure(std::string(flac).insert(42, padding + padding + padding)); },
               refusal("limit of 32"));
