@@ -6,6 +6,8 @@
 
 #include "voxfit/base/error.h"
 #include "voxfit/commands/commands.h"
+#include "voxfit/doctor/facts.h"
+#include "voxfit/doctor/findings.h"
 
 namespace py = pybind11;
 
@@ -66,6 +68,14 @@ class PythonTokenizer final : public Tokenizer {
 
 Host host_for(py::handle python) {
   Host host;
+  if (const py::object team = python.attr("team"); !team.is_none()) {
+    host.workers = {team.attr("rank").cast<int>(),
+                    team.attr("size").cast<int>(),
+                    team.attr("local_size").cast<int>(),
+                    team.attr("hosts").cast<std::vector<std::string>>(),
+                    team.attr("host_group").cast<std::string>(),
+                    team.attr("device_group").cast<std::string>()};
+  }
   host.tokenizers.learn_bpe = [python](const Path& text, int64_t pieces, const Path& model) {
     in_python([&] { python.attr("learn_bpe")(text, pieces, model); });
   };
@@ -84,16 +94,26 @@ Host host_for(py::handle python) {
   return host;
 }
 
+std::string dumped(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+std::string findings(const std::string& workers) {
+  Json all = Json::array();
+  for (const Finding& found : findings_from(Json::parse(workers)))
+    all.push_back(
+        {{"fatal", found.is_fatal}, {"rank", found.rank}, {"cause", found.cause}, {"fix", found.fix}});
+  return dumped(all);
+}
+
 py::tuple run(const std::string& command, const std::string& recipe, const std::optional<Path>& run_folder,
               const std::string& overrides, const std::vector<Path>& given, py::handle host) {
   const Request request{command, Json::parse(recipe), run_folder.value_or(""), Json::parse(overrides), given};
+  const Host lent = host_for(host);
   Reply reply;
   {
     const py::gil_scoped_release unlock;
-    reply = run_command(request, host_for(host));
+    reply = run_command(request, lent);
   }
-  return py::make_tuple(reply.status, reply.result.dump(-1, ' ', false, Json::error_handler_t::replace),
-                        readable(reply.text));
+  return py::make_tuple(reply.status, dumped(reply.result), readable(reply.text));
 }
 
 }  // namespace
@@ -101,6 +121,9 @@ py::tuple run(const std::string& command, const std::string& recipe, const std::
 
 PYBIND11_MODULE(_native, module) {
   module.def("run", &voxfit::run);
+  module.def("findings", &voxfit::findings);
+  module.def("machine_facts",
+             [](const voxfit::Path& out) { return voxfit::dumped(voxfit::machine_facts(out)); });
   module.def("cache_folder", [] {
     try {
       return voxfit::cache_folder();

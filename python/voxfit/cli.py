@@ -3,6 +3,7 @@
 import argparse
 import importlib.metadata
 import json
+import os
 import re
 import signal
 import sys
@@ -12,6 +13,9 @@ from typing import NoReturn
 from voxfit import demo, engine, recipe_files
 from voxfit.console import Console
 from voxfit.reply import Reply, refusal
+from voxfit.workers import launcher
+from voxfit.workers import place as places
+from voxfit.workers.place import FOLDER_VARIABLE
 
 # Each command's purpose, and an example of its arguments.
 _COMMANDS = {
@@ -23,6 +27,7 @@ _COMMANDS = {
     "generate": ("continue a text", "openai-community/gpt2 prompt='Once upon a time'"),
     "embed": ("turn audio files into speaker embeddings", "run data.valid=wav.scp out=voices.npy"),
     "export": ("write a folder that FunASR, Transformers or 3D-Speaker loads", "run out=model"),
+    "doctor": ("check the machine, and the links between workers", "devices=4 out=run"),
     "demo": ("the whole job on synthetic speech", ""),
 }
 _SETTING = re.compile(r"([\w.+-]+)=(.*)", re.DOTALL)
@@ -70,28 +75,46 @@ def _run(arguments: list[str]) -> Reply:
 
     if parsed.command == "demo" and not names:
         return demo.run(settings, Console())
+    if parsed.command == "doctor" and not names:
+        return engine.run("doctor", "", settings, Console())
     if "model" in (key.lstrip("+") for key in settings if key.startswith("+")):
         names.insert(0, "")
     if parsed.command == "check" and not names:
         names = ["conformer-transducer-tiny"]
-    if parsed.command == "demo" or not names:
+    if parsed.command in ("demo", "doctor") or not names:
         example = f"voxfit {parsed.command} {_COMMANDS[parsed.command][1]}".strip()
         problem = "takes no recipe" if names else "needs a recipe or a run"
         return refusal(f"{parsed.command} {problem}, as in `{example}`.")
     return engine.run(parsed.command, names[0], settings, Console(), names[1:])
 
 
+def _show(reply: Reply, as_json: bool, leads: bool) -> None:
+    if leads and as_json:
+        print(json.dumps(reply.result))
+    elif leads and reply.text:
+        sys.stdout.buffer.write(reply.text.encode() + b"\n")
+    sys.stdout.flush()
+    if "error" in reply.result:
+        print(f"voxfit: {reply.result['error']}", file=sys.stderr, flush=True)
+
+
 def main() -> NoReturn:
     # Python's handler would wait for the native library to return. Training has its own, which saves first.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     arguments = sys.argv[1:]
-    reply = _run(arguments)
+    if FOLDER_VARIABLE in os.environ:
+        launcher.follow_the_launcher()
+    try:
+        place = places.find(os.environ)
+        reply = _run(arguments)
+    except ValueError as error:
+        place, reply = places.Place(), refusal(str(error))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    if "--json" in arguments:
-        print(json.dumps(reply.result))
-    elif reply.text:
-        sys.stdout.buffer.write(reply.text.encode() + b"\n")
-    sys.stdout.flush()
-    if "error" in reply.result:
-        print(f"voxfit: {reply.result['error']}", file=sys.stderr)
+    if place.folder:
+        launcher.reply_to_the_launcher(place, reply)
+    else:
+        _show(reply, "--json" in arguments, place.rank == 0)
+    if place.size > 1:
+        # Taking down process groups waits for the other workers, of which one may be gone.
+        os._exit(0 if place.folder else reply.status)
     sys.exit(reply.status)

@@ -29,7 +29,7 @@ def run(out: str | None, begin: Callable[[Path], Reply]) -> Reply:
         if begun.status != 0:
             return begun
         settings = begun.result["settings"]
-        if settings["dropout"] is not None:
+        if settings.get("dropout") is not None:
             settings |= {key: settings["dropout"] for key in settings if key.endswith("dropout")}
         peer, complete = _PEERS[settings["model.family"]]
         complete(settings, folder, final)

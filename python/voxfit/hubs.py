@@ -38,7 +38,7 @@ def configuration(name: str) -> Path:
 
 
 def _from_hugging_face(name: str, files: list[str], revision: str | None = None) -> Path:
-    import huggingface_hub
+    import huggingface_hub.utils
 
     if not sys.stderr.isatty():
         huggingface_hub.utils.disable_progress_bars()

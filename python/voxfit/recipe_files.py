@@ -15,7 +15,8 @@ def names() -> list[str]:
 
 
 def parse(file: Path) -> dict[str, Any]:
-    """With dotted keys. Values stay as typed, so that `010` or `on` mean what the key needs. Raises ValueError."""
+    """With dotted keys. Values stay as typed, so that `010` or `on` mean what the key needs. Raises
+    ValueError."""
     settings: dict[str, Any] = {}
     visited = 0
 

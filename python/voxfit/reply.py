@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+FAILED = 1
 BAD_INPUT = 2
 
 

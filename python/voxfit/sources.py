@@ -22,7 +22,7 @@ class Sources:
 
     trains: bool
     overrides: Settings
-    workers: int
+    workers_for: Callable[[object], int]  # what a batch for each device is multiplied by, for this `out`
     notice: Callable[[str], None]
     count_examples: Callable[[Settings], int]
 
@@ -30,7 +30,7 @@ class Sources:
         """The recipe's settings, or else the run's folder that it is."""
         if funasr_words:
             settings = funasr_command.translate(
-                {"model": recipe, **funasr_words} if recipe else funasr_words, self.workers, self.notice
+                {"model": recipe, **funasr_words} if recipe else funasr_words, self.workers_for, self.notice
             )
         elif recipe not in recipe_files.names() and Path(recipe, "run.json").exists():
             settings = {}
@@ -59,7 +59,7 @@ class Sources:
             path = hubs.model(recipe)
         if not path.exists():
             raise ValueError(
-                f'"{recipe}" is not a folder, a file or a built-in recipe ({", ".join(recipe_files.names())}).'
+                f'"{recipe}" is not a folder, file or built-in recipe ({", ".join(recipe_files.names())}).'
                 + suggestion(recipe, recipe_files.names())
             )
         if weights := speakerlab.weights_in(path):
@@ -91,7 +91,8 @@ class Sources:
             )
         if not (folder / "config.json").exists():
             raise ValueError(
-                f"{folder}: has no run.json, config.yaml, config.json or embedding_model.ckpt, so it is not a run or a "
+                f"{folder}: has no run.json, config.yaml, config.json or embedding_model.ckpt, so it is not "
+                "a run or a "
                 "model. Name the `out` folder of a training run, or a model's folder."
             )
         settings = transformers_model.FINE_TUNING | transformers_model.settings_of(folder)
@@ -108,7 +109,7 @@ class Sources:
         """None for a recipe of voxfit's own, as JSON is YAML too."""
         content = read_json(file)
         if run_clm.is_one(content):
-            settings, checkpoint = run_clm.settings_of(file, self.workers, self.notice)
+            settings, checkpoint = run_clm.settings_of(file, self.workers_for, self.notice)
             if checkpoint and self.trains:
                 as_trained = settings | self.overrides | {"block": settings.get("block")}
                 settings |= self._global_batch(

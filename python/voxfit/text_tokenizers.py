@@ -1,4 +1,5 @@
-"""A language model's tokenizer, as the tokenizer.json that the `tokenizers` library runs and Transformers loads."""
+"""A language model's tokenizer, as the tokenizer.json that the `tokenizers` library runs and Transformers
+loads."""
 
 import json
 import re
@@ -20,7 +21,8 @@ _RUN = re.compile(r" ?[^\W\d_]{1,32}| ?\d{1,32}| ?[^\s\w]{1,32}|\s{1,32}")
 
 
 def write(setting: str, text: Path, file: Path) -> None:
-    """`setting` is char, word or bpe:N, to learn from `text`; or a file, a folder or a hub id. Raises ValueError."""
+    """`setting` is char, word or bpe:N, to learn from `text`; or a file, a folder or a hub id. Raises
+    ValueError."""
     if setting in ("char", "word") or setting.startswith("bpe:"):
         content = _learn(setting, text)
     else:
@@ -72,12 +74,14 @@ def _byte_pairs(vocabulary: dict[str, int], merges: list[list[str]]) -> dict[str
 
 
 def _word_piece(file: Path) -> dict[str, Any]:
-    # Only a line feed ends a line: BERT's vocabularies have tokens that other ways of splitting take for breaks.
+    # Only a line feed ends a line: BERT's vocabularies have tokens that other ways of splitting take for
+    # breaks.
     lines = read_text(file).rstrip("\n").split("\n")
     vocabulary = {line.rstrip(" \t"): number for number, line in enumerate(lines)}
     if "" in vocabulary or not vocabulary.keys() >= {"[UNK]", "[CLS]", "[SEP]"}:
         raise ValueError(
-            f"{file}: is not BERT's vocab.txt, which has a token on every line, [UNK], [CLS] and [SEP] among them."
+            f"{file}: is not BERT's vocab.txt, which has a token on every line, [UNK], [CLS] and [SEP] among "
+            "them."
         )
     beside = file.with_name("tokenizer_config.json")
     options = read_json(beside) if beside.exists() else {}
@@ -145,7 +149,8 @@ def _learn(setting: str, text: Path) -> dict[str, Any]:
 
 
 def _byte_letters() -> list[str]:
-    """GPT-2 writes each byte as a visible letter: itself if it is one in Latin-1, else the next from U+0100 on."""
+    """GPT-2 writes each byte as a visible letter: itself if it is one in Latin-1, else the next from
+    U+0100 on."""
     hidden = [byte for byte in range(256) if not (chr(byte).isprintable() and byte != ord(" "))]
     return [chr(256 + hidden.index(byte) if byte in hidden else byte) for byte in range(256)]
 

@@ -1,9 +1,11 @@
 """Between PyTorch's pickled files and safetensors.
 
-Each conversion runs in a process of its own, which gives back the memory of `import torch`. Files are read with
-`weights_only`, so they never run code.
+Each conversion runs in a process of its own, which gives back the memory of `import torch`. Files are
+read with `weights_only`, so they never run code.
 """
 
+import contextlib
+import fcntl
 import hashlib
 import json
 import os
@@ -27,7 +29,8 @@ def weights_of(files: Mapping[str, Path]) -> Path:
 
 
 def moments_of(optimizer: Path, groupings: Sequence[Sequence[Sequence[str]]]) -> tuple[Path, dict[str, Any]]:
-    """Adam's moments, and the options of its first group. One of `groupings` has each group's parameters' names."""
+    """Adam's moments, and the options of its first group. One of `groupings` has each group's parameters'
+    names."""
     file = _cached("moments", [optimizer], groupings)
     return file, json.loads(_header(file)["__metadata__"]["options"])
 
@@ -54,11 +57,15 @@ def _cached(job: str, sources: Sequence[Path], details: object) -> Path:
     stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_ctime_ns) for file in sources]
     name = hashlib.sha256(json.dumps([job, stamps, details]).encode()).hexdigest()[:16]
     converted = Path(libtorch.native().cache_folder()) / f"{name}.safetensors"
-    if not converted.exists():
+    with converted.with_suffix(".lock").open("w") as lock:
+        # So that only one of a machine's workers takes the memory.
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
         unfinished = converted.with_suffix(f".{os.getpid()}")
         try:
-            _in_own_process(job, sources, details, unfinished)
-            unfinished.replace(converted)
+            if not converted.exists():
+                _in_own_process(job, sources, details, unfinished)
+                unfinished.replace(converted)
         finally:
             unfinished.unlink(missing_ok=True)
     return converted
@@ -85,6 +92,11 @@ def _load(file: str) -> Any:
     try:
         return torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
     except Exception as error:  # a damaged file can raise anything
+        if not zipfile.is_zipfile(file):
+            sys.exit(
+                f"{file}: is damaged, or in the format of PyTorch before 1.6, which this one does not read "
+                "safely."
+            )
         sys.exit(
             f"{file}: is damaged, or holds objects other than tensors, which voxfit does not run "
             f"({type(error).__name__}). Save its state_dict alone, or download it again."
@@ -116,7 +128,8 @@ def _moments(file: str, groupings: list[list[list[str]]]) -> tuple[dict[str, Any
         }
     except (KeyError, StopIteration, TypeError):
         sys.exit(
-            f"{file}: does not hold AdamW's moments for all of this model. Remove it to start from the weights alone."
+            f"{file}: does not hold AdamW's moments for all of this model. Remove it to start from the "
+            "weights alone."
         )
     return tensors, optimizer["param_groups"][0] | {"params": None}
 

@@ -5,6 +5,7 @@
 #include <pybind11/stl.h>
 
 #include <chrono>
+#include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "voxfit/audio/front_end.h"
@@ -141,6 +142,21 @@ py::dict first_step(const std::string& recipe) {
   return result;
 }
 
+// Trains as one of a team. Unless it is zero, the `count`th allocation after the first step fails.
+int train_with_a_failure(const std::string& recipe, const py::object& team, int64_t count) {
+  Host host{.workers = {team.attr("rank").cast<int>(),
+                        2,
+                        2,
+                        {"", ""},
+                        team.attr("host_group").cast<std::string>(),
+                        team.attr("device_group").cast<std::string>()}};
+  host.notice = [](const std::string& text) { std::cerr << text << '\n'; };
+  host.progress = [&](const std::string& stage, double /*share*/, const std::string& /*figures*/) {
+    if (stage == "training" && count > 0) fail_allocation(std::exchange(count, 0));
+  };
+  return run_command({.command = "train", .recipe = Json::parse(recipe)}, host).status;
+}
+
 Array paraformer_encoding(const std::string& recipe, const Array& inputs) {
   Settings settings(Json::parse(recipe));
   Parameters parameters;
@@ -179,6 +195,7 @@ PYBIND11_MODULE(voxfit_probe, module) {
   module.def("features", &voxfit::features);
   module.def("first_step", &voxfit::first_step);
   module.def("paraformer_encoding", &voxfit::paraformer_encoding);
+  module.def("train_with_a_failure", &voxfit::train_with_a_failure);
   module.def("joint_loss", &voxfit::joint_loss);
   module.def("packing_seconds", &voxfit::packing_seconds);
 }

@@ -9,7 +9,8 @@ import torch
 import yaml
 from support import shared
 
-# FunASR marks some functions for TorchScript, which the newest PyTorch lacks. They run as they are without it.
+# FunASR marks some functions for TorchScript, which the newest PyTorch lacks. They run as they are without
+# it.
 HAS_TORCHSCRIPT = hasattr(torch.jit, "script")
 if not HAS_TORCHSCRIPT:
     torch.jit.script = lambda function: function
@@ -37,24 +38,56 @@ def configuration(variant, large=False, wide=False):
     config = {
         "model": variant,
         "model_conf": {
-            "ctc_weight": 0.0, "lsm_weight": 0.1, "length_normalized_loss": True, "predictor_weight": 1.0,
-            "predictor_bias": 1, "sampling_ratio": 0.75, "inner_dim": width, "seaco_lsm_weight": 0.1, "NO_BIAS": NO_BIAS,
+            "ctc_weight": 0.0,
+            "lsm_weight": 0.1,
+            "length_normalized_loss": True,
+            "predictor_weight": 1.0,
+            "predictor_bias": 1,
+            "sampling_ratio": 0.75,
+            "inner_dim": width,
+            "seaco_lsm_weight": 0.1,
+            "NO_BIAS": NO_BIAS,
         },
         "encoder": "SANMEncoder",
-        "encoder_conf": sizes | {"output_size": width, "num_blocks": 50 if large else 3, "input_layer": "pe", "attention_dropout_rate": 0.1},
-        "decoder": "ContextualParaformerDecoder" if variant == "ContextualParaformer" else "ParaformerSANMDecoder",
+        "encoder_conf": sizes
+        | {
+            "output_size": width,
+            "num_blocks": 50 if large else 3,
+            "input_layer": "pe",
+            "attention_dropout_rate": 0.1,
+        },
+        "decoder": "ContextualParaformerDecoder"
+        if variant == "ContextualParaformer"
+        else "ParaformerSANMDecoder",
         "decoder_conf": decoder | {"num_blocks": 16 if large else 3, "att_layer_num": 16 if large else 2},
         "predictor": "CifPredictorV3" if timing else "CifPredictorV2",
-        "predictor_conf": {"idim": width, "threshold": 1.0, "l_order": 1, "r_order": 1, "tail_threshold": 0.45},
+        "predictor_conf": {
+            "idim": width,
+            "threshold": 1.0,
+            "l_order": 1,
+            "r_order": 1,
+            "tail_threshold": 0.45,
+        },
         "frontend": "WavFrontend",
-        "frontend_conf": {"fs": 16000, "window": "hamming", "n_mels": 80, "lfr_m": 7, "lfr_n": 6, "dither": 0.0},
+        "frontend_conf": {
+            "fs": 16000,
+            "window": "hamming",
+            "n_mels": 80,
+            "lfr_m": 7,
+            "lfr_n": 6,
+            "dither": 0.0,
+        },
         "tokenizer": "CharTokenizer",
         "tokenizer_conf": {"unk_symbol": "<unk>", "split_with_space": True},
-    }  # fmt: skip
+    }
     if timing:
         config["predictor_conf"] |= {
-            "smooth_factor2": 0.25, "noise_threshold2": 0.01, "upsample_times": 3, "use_cif1_cnn": False, "upsample_type": "cnn_blstm",
-        }  # fmt: skip
+            "smooth_factor2": 0.25,
+            "noise_threshold2": 0.01,
+            "upsample_times": 3,
+            "use_cif1_cnn": False,
+            "upsample_type": "cnn_blstm",
+        }
     if variant == "SeacoParaformer":
         own = {
             "num_blocks": 4,

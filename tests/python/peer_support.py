@@ -1,20 +1,15 @@
 """What the comparisons with FunASR, Transformers and 3D-Speaker share."""
 
 import json
-import os
 
 import numpy as np
-import pytest
 import voxfit_probe
 from support import DEVICE
 from voxfit.sources import Sources
 
-FULL = bool(os.environ.get("VOXFIT_FULL"))
-only_when_full = pytest.mark.skipif(not FULL, reason="takes minutes; set VOXFIT_FULL=1")
-
 
 def settings_of(recipe):
-    return Sources(True, {}, 1, print, len).resolve(str(recipe), {})[0]
+    return Sources(True, {}, lambda _: 1, print, len).resolve(str(recipe), {})[0]
 
 
 def first_step(recipe, overrides):
@@ -29,7 +24,8 @@ def relative_error(found, expected):
 
 
 def assert_gradients_agree(found, expected, tolerance):
-    """Each tensor on its own. One that is zero in theory, as a bias under a softmax is, holds only rounding."""
+    """Each tensor on its own. One that is zero in theory, as a bias under a softmax is, holds only
+    rounding."""
     assert found.keys() == expected.keys()
     rounding = 1e-7 * np.sqrt(sum(np.sum(np.square(own, dtype=np.float64)) for own in expected.values()))
     errors = {

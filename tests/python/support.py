@@ -17,6 +17,8 @@ SHARED = Path(__file__).parents[3] / "shared" / "data"
 MIB = 1 << 20
 WORDS = ["ash", "birch", "cedar", "elm", "fir", "oak"]
 
+FULL = bool(os.environ.get("VOXFIT_FULL"))
+only_when_full = pytest.mark.skipif(not FULL, reason="takes minutes; set VOXFIT_FULL=1")
 on_cpu_only = pytest.mark.skipif(DEVICE != "cpu", reason="about the CPU's resident set")
 
 # A child's peak starts from its parent's, so the command runs under a small parent that reports it.

@@ -21,8 +21,8 @@ from funasr_support import (
     write_jsonl,
     write_model,
 )
-from peer_support import FULL, assert_gradients_agree, first_step, gradients_of, relative_error, settings_of
-from support import voxfit
+from peer_support import assert_gradients_agree, first_step, gradients_of, relative_error, settings_of
+from support import FULL, voxfit
 
 
 def features_of(peer, clip):
@@ -113,7 +113,8 @@ def test_features_encoder_loss_and_gradients_agree(variant, changes, tmp_path):
 
 
 def test_glancing_at_every_wrong_token_agrees(tmp_path):
-    """At a ratio of 1, when every guess is wrong, all places are drawn, so the two random choices are the same."""
+    """At a ratio of 1, when every guess is wrong, all places are drawn, so the two random choices are the
+    same."""
     config = configuration("Paraformer")
     config["model_conf"]["sampling_ratio"] = 1.0
     model = write_model(tmp_path / "model", config).eval()
@@ -140,7 +141,8 @@ def train_and_export(folder):
 def exported(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
     model = write_model(folder / "model", configuration(request.param))
-    # So that a seeded model says many things. FunASR's times slip after <unk>, and where Chinese follows an unfinished word.
+    # So that a seeded model says many things. FunASR's times slip after <unk>, and where Chinese follows an
+    # unfinished word.
     unsaid = {"BiCifParaformer": [*CHARACTERS, "7"], "SeacoParaformer": ["he@@", "wor@@"]}.get(
         request.param, []
     )

@@ -5,8 +5,8 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from peer_support import assert_gradients_agree, first_step, gradients_of, only_when_full
-from support import column, metrics, shared, voxfit
+from peer_support import assert_gradients_agree, first_step, gradients_of
+from support import column, metrics, only_when_full, shared, voxfit
 
 transformers = pytest.importorskip("transformers")
 
@@ -161,9 +161,14 @@ def test_a_trainers_checkpoint_goes_on_as_the_trainer_does(recipe, tmp_path):
     )
     (tmp_path / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\n")
     arguments |= {
-        "train_file": str(tmp_path / "ids.jsonl"), "tokenizer_name": str(tmp_path / "vocab.txt"), "output_dir": str(tmp_path / "out"),
-        "per_device_train_batch_size": 2, "block_size": 32, "check_point_name": "checkpoint-7", "do_train": True,
-    }  # fmt: skip
+        "train_file": str(tmp_path / "ids.jsonl"),
+        "tokenizer_name": str(tmp_path / "vocab.txt"),
+        "output_dir": str(tmp_path / "out"),
+        "per_device_train_batch_size": 2,
+        "block_size": 32,
+        "check_point_name": "checkpoint-7",
+        "do_train": True,
+    }
     (tmp_path / "arguments.json").write_text(json.dumps(arguments))
     if recipe == "arguments":
         voxfit("train", tmp_path / "arguments.json", {"precision": "fp32"})
@@ -187,9 +192,7 @@ def test_pickled_weights_load_and_new_tokens_keep_the_trained_rows(tmp_path):
     config = transformers.GPT2Config(**SMALL)
     config.save_pretrained(tmp_path / "model")
     model = transformers.GPT2LMHeadModel(config)
-    torch.save(
-        model.state_dict(), tmp_path / "model" / "pytorch_model.bin", _use_new_zipfile_serialization=False
-    )
+    torch.save(model.state_dict(), tmp_path / "model" / "pytorch_model.bin")
     (tmp_path / "model" / "vocab.txt").write_text(
         "[UNK]\n[CLS]\n[SEP]\n" + "".join(f"w{word}\n" for word in range(400))
     )

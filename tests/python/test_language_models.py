@@ -2,8 +2,7 @@ import json
 import random
 
 import pytest
-from peer_support import only_when_full
-from support import DEVICE, MIB, WORDS, column, metrics, on_cpu_only, shared, voxfit
+from support import DEVICE, MIB, WORDS, column, metrics, on_cpu_only, only_when_full, shared, voxfit
 
 SIZES = {"model.layers": 2, "model.width": 32, "model.positions": 64, "threads": 2}
 
@@ -127,7 +126,7 @@ def test_a_resume_with_another_block_or_batch_keeps_its_place(change, settings):
 def test_validation_takes_the_same_memory_for_100_blocks_and_for_10000(trained_model, tmp_path):
     runs = [
         voxfit("eval", trained_model, {"data.valid": write_text(tmp_path / f"{lines}.txt", lines)})
-        for lines in (340, 34_000)
+        for lines in (360, 36_000)
         for _ in range(2)
     ]
     assert runs[1].result["examples"] >= 100
@@ -140,9 +139,14 @@ def test_the_reported_model_trains_validates_and_resumes_in_3_gib(tmp_path):
     lines = (shared("sanguo-yanyi") / "sanguo.txt").read_text(encoding="utf-8").splitlines(keepends=True)
     (tmp_path / "valid.txt").write_text("".join(lines[:30]), encoding="utf-8")
     settings = {
-        "tokens": shared("bert-base-chinese") / "vocab.txt", "data.train": shared("sanguo-yanyi") / "sanguo.txt",
-        "data.valid": tmp_path / "valid.txt", "block": 512, "batch": 12, "memory": "3GiB", "out": tmp_path / "run",
-    }  # fmt: skip
+        "tokens": shared("bert-base-chinese") / "vocab.txt",
+        "data.train": shared("sanguo-yanyi") / "sanguo.txt",
+        "data.valid": tmp_path / "valid.txt",
+        "block": 512,
+        "batch": 12,
+        "memory": "3GiB",
+        "out": tmp_path / "run",
+    }
     assert voxfit("plan", "gpt2", settings | {"model.positions": 512}).result["parameters"] == 101_675_520
     for steps in (1, 3):
         done = voxfit("train", "gpt2", settings | {"steps": steps})

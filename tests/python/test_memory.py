@@ -3,7 +3,6 @@
 VOXFIT_FULL=1 runs 200 random cases in place of 8, and 5,000 changing steps in place of 600.
 """
 
-import os
 import random
 import signal
 import subprocess
@@ -14,6 +13,7 @@ import pytest
 from safetensors.numpy import load_file
 from support import (
     DEVICE,
+    FULL,
     MIB,
     SMALL,
     arguments,
@@ -26,7 +26,6 @@ from support import (
     write_manifest,
 )
 
-FULL = bool(os.environ.get("VOXFIT_FULL"))
 TINY = "conformer-transducer-tiny"
 CHOICES = {
     TINY: {

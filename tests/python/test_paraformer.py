@@ -8,8 +8,18 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from peer_support import only_when_full
-from support import DEVICE, MIB, VOXFIT, column, metrics, noise_corpus, shared, voxfit, write_manifest
+from support import (
+    DEVICE,
+    MIB,
+    VOXFIT,
+    column,
+    metrics,
+    noise_corpus,
+    only_when_full,
+    shared,
+    voxfit,
+    write_manifest,
+)
 
 SIZES = {"model.layers": 2, "model.width": 32, "model.hidden": 64, "model.decoder.hidden": 64, "threads": 2}
 
@@ -66,17 +76,38 @@ def funasr_lists(corpus, folder):
 
 def funasr_line(model, data, out, batch_type, batch_size):
     overrides = {
-        "model": model, "train_data_set_list": data, "valid_data_set_list": data.with_name("0.jsonl"), "dataset": "AudioDatasetHotword",
-        "dataset_conf.index_ds": "IndexDSJsonl", "dataset_conf.data_split_num": 256, "dataset_conf.batch_sampler": "BatchSampler",
-        "dataset_conf.batch_size": batch_size, "dataset_conf.sort_size": 500, "dataset_conf.batch_type": batch_type,
-        "dataset_conf.num_workers": 4, "dataset_conf.max_token_length": 2000, "dataset_conf.min_token_length": 10,
-        "dataset_conf.int_pad_value": -1, "dataset_conf.float_pad_value": 0.0, "train_conf.max_epoch": 3, "train_conf.accum_grad": 4,
-        "train_conf.log_interval": 1, "train_conf.resume": "true", "train_conf.validate_interval": 7000,
-        "train_conf.save_checkpoint_interval": 7000, "train_conf.keep_nbest_models": 20, "train_conf.avg_nbest_model": 10,
-        "train_conf.use_fp16": "true", "train_conf.use_wandb": "false", "train_conf.use_deepspeed": "false",
-        "train_conf.deepspeed_config": "ds_stage1.json", "scheduler": "warmuplr", "scheduler_conf.warmup_steps": 2,
-        "optim_conf.lr": 0.0002, "output_dir": out,
-    }  # fmt: skip
+        "model": model,
+        "train_data_set_list": data,
+        "valid_data_set_list": data.with_name("0.jsonl"),
+        "dataset": "AudioDatasetHotword",
+        "dataset_conf.index_ds": "IndexDSJsonl",
+        "dataset_conf.data_split_num": 256,
+        "dataset_conf.batch_sampler": "BatchSampler",
+        "dataset_conf.batch_size": batch_size,
+        "dataset_conf.sort_size": 500,
+        "dataset_conf.batch_type": batch_type,
+        "dataset_conf.num_workers": 4,
+        "dataset_conf.max_token_length": 2000,
+        "dataset_conf.min_token_length": 10,
+        "dataset_conf.int_pad_value": -1,
+        "dataset_conf.float_pad_value": 0.0,
+        "train_conf.max_epoch": 3,
+        "train_conf.accum_grad": 4,
+        "train_conf.log_interval": 1,
+        "train_conf.resume": "true",
+        "train_conf.validate_interval": 7000,
+        "train_conf.save_checkpoint_interval": 7000,
+        "train_conf.keep_nbest_models": 20,
+        "train_conf.avg_nbest_model": 10,
+        "train_conf.use_fp16": "true",
+        "train_conf.use_wandb": "false",
+        "train_conf.use_deepspeed": "false",
+        "train_conf.deepspeed_config": "ds_stage1.json",
+        "scheduler": "warmuplr",
+        "scheduler_conf.warmup_steps": 2,
+        "optim_conf.lr": 0.0002,
+        "output_dir": out,
+    }
     return ["train", *(f"++{key}={value}" for key, value in overrides.items()), f"device={DEVICE}"]
 
 

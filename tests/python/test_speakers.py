@@ -4,8 +4,8 @@ import math
 import numpy as np
 import pytest
 import torch
-from peer_support import assert_gradients_agree, first_step, gradients_of, only_when_full, relative_error
-from support import DEVICE, MIB, column, metrics, voxfit, write_wav
+from peer_support import assert_gradients_agree, first_step, gradients_of, relative_error
+from support import DEVICE, MIB, column, metrics, only_when_full, voxfit, write_wav
 
 SIZES = {
     "model.width": 32,

@@ -83,7 +83,8 @@ def require_settings(settings: Settings, allowed: Settings, peer: str) -> None:
     for key, value in allowed.items():
         if settings[key] != value:
             raise ValueError(
-                f"The run has {key}={settings[key]}, but {peer} has only {value}, so it could not use the model."
+                f"The run has {key}={settings[key]}, but {peer} has only {value}, so it could not use the "
+                "model."
             )
 
 

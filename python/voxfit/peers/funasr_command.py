@@ -108,7 +108,9 @@ _DEFAULTS = {
 }
 
 
-def translate(words: Mapping[str, str], workers: int, notice: Callable[[str], None]) -> Settings:
+def translate(
+    words: Mapping[str, str], workers_for: Callable[[object], int], notice: Callable[[str], None]
+) -> Settings:
     """`words` have no leading pluses. Raises ValueError."""
     for name in words.keys() - _TARGETS.keys() - _REASONS.keys():
         raise ValueError(f'Unknown override "++{name}".{suggestion(name, [*_TARGETS, *_REASONS])}')
@@ -129,7 +131,7 @@ def translate(words: Mapping[str, str], workers: int, notice: Callable[[str], No
         config["model_conf.NO_BIAS"] = given["dataset_conf.seaco_id"]
 
     settings = funasr_model.settings_of(config, folder) | _training(config, funasr_model.config_file(folder))
-    settings |= _batches(config, settings, workers)
+    settings |= _batches(config, settings, workers_for(settings.get("out")))
     if "tokenizer_conf.token_list" in given and trained_tokens:
         funasr_model.require_extension(trained_tokens, settings["tokens"])
     if given.get("train_conf.resume") is False and Path(settings.get("out", ""), "run.json").exists():
@@ -193,7 +195,7 @@ def _batches(config: Settings, model: Settings, workers: int) -> Settings:
     accumulated = max(number(config, "train_conf.accum_grad", 1), 1)
     parts = accumulated * workers
     size = number(config, "dataset_conf.batch_size", 1)
-    settings: Settings = {"each_epoch": True}
+    settings: Settings = {"each_epoch": True, "batch_workers": workers}
     if "batch_bins" in config:
         frame = number(model, "features.shift_ms", 10) * number(model, "features.stride", 1)
         milliseconds = number(config, "batch_bins", 0) * (

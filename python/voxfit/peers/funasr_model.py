@@ -172,7 +172,8 @@ def config_file(folder: Path) -> Path:
 
 
 def read_config(folder: Path) -> Settings:
-    """Its files are the folder's own; those of a folder that FunASR trained into lie where its configuration says."""
+    """Its files are the folder's own; those of a folder that FunASR trained into lie where its
+    configuration says."""
     config = read_yaml(config_file(folder))
     config.setdefault("tokenizer_conf.seg_dict_file", config.get("tokenizer_conf.seg_dict"))
     config.pop("init_param", None)
@@ -188,7 +189,11 @@ def settings_of(config: Settings, folder: Path) -> Settings:
     require_values(file, {"model": config.get("model")}, {"model": tuple(_VARIANTS)})
     variant, decoder, predictor, table = _VARIANTS[config["model"]]
     require_values(file, config, _ONLY | {"decoder": (decoder,), "predictor": (predictor,)})
-    settings = {"model.family": "paraformer", "model.variant": variant, "features.normalize": "none"}
+    settings: Settings = {
+        "model.family": "paraformer",
+        "model.variant": variant,
+        "features.normalize": "none",
+    }
     settings |= {key: config.get(name, default) for name, (key, default) in table.items()}
     for prefix in ("model.decoder", "model.hotword_decoder"):
         if settings.get(f"{prefix}.shift", 0) is None:
@@ -231,7 +236,8 @@ def require_extension(trained: Path, tokens: str) -> None:
     old = listed(trained)
     if not Path(tokens).is_file() or listed(Path(tokens))[: len(old)] != old:
         raise ValueError(
-            f'tokens is "{tokens}", but the weights need the {len(old)} tokens of {trained}, in order. Add new ones after them.'
+            f'tokens is "{tokens}", but the weights need the {len(old)} tokens of {trained}, in order. Add '
+            "new ones after them."
         )
 
 

@@ -78,7 +78,9 @@ def is_one(content: Settings) -> bool:
     )
 
 
-def settings_of(file: Path, workers: int, notice: Callable[[str], None]) -> tuple[Settings, Path | None]:
+def settings_of(
+    file: Path, workers_for: Callable[[object], int], notice: Callable[[str], None]
+) -> tuple[Settings, Path | None]:
     """And the Trainer's checkpoint to go on from, if there is one."""
     arguments = {name: value for name, value in read_json(file).items() if value is not None}
     unused = sorted(arguments.keys() - _USED)
@@ -97,7 +99,7 @@ def settings_of(file: Path, workers: int, notice: Callable[[str], None]) -> tupl
     settings |= {key: arguments[name] for name, key in _RENAMED.items() if name in arguments}
     if number(arguments, "block_size", 1) <= 0:
         del settings["block"]
-    return settings | _run_of(arguments, workers), checkpoint
+    return settings | _run_of(arguments, workers_for(settings.get("out"))), checkpoint
 
 
 def _checkpoint_of(arguments: Settings, file: Path) -> Path | None:
@@ -109,7 +111,8 @@ def _checkpoint_of(arguments: Settings, file: Path) -> Path | None:
         if found := next(filter(trainer_checkpoint.is_one, (Path(name), out / name)), None):
             return found
         raise ValueError(
-            f'{file}: names the checkpoint "{name}", but no folder of that name has trainer_state.json and optimizer.pt.'
+            f'{file}: names the checkpoint "{name}", but no folder of that name has trainer_state.json and '
+            "optimizer.pt."
         )
     numbered = [
         own
@@ -163,6 +166,7 @@ def _run_of(arguments: Settings, workers: int) -> Settings:
     warmup = number(arguments, "warmup_steps", 0) or number(arguments, "warmup_ratio", 0)
     settings = {
         "batch": round(on_each * number(arguments, "gradient_accumulation_steps", 1) * workers),
+        "batch_workers": workers,
         "schedule.decay": _SCHEDULES[schedule],
         "schedule.warmup": 0 if schedule == "constant" else warmup,
         "precision": next((kind for kind in ("bf16", "fp16") if arguments.get(kind)), "auto"),

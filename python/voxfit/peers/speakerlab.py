@@ -27,7 +27,8 @@ FINE_TUNING = {
 
 
 def weights_in(source: Path) -> Path | None:
-    """Of an experiment's folder (its newest checkpoint), one checkpoint's folder, or a released model's folder or file."""
+    """Of an experiment's folder (its newest checkpoint), one checkpoint's folder, or a released model's
+    folder or file."""
     if source.is_file():
         return source if source.suffix in (".ckpt", ".bin") else None
     saved = [own for own in source.glob(f"models/CKPT*/{_MODEL}") if own.with_name("CKPT.yaml").exists()]

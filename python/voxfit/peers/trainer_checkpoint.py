@@ -42,7 +42,8 @@ def settings_of(folder: Path, model: Settings) -> Settings:
 
 
 def _groupings(names: list[str]) -> list[list[list[str]]]:
-    """The Trainer decays the first of two groups. Its older versions spared only biases, not GPT-2's norms."""
+    """The Trainer decays the first of two groups. Its older versions spared only biases, not GPT-2's
+    norms."""
 
     def split(is_spared: Callable[[str], bool]) -> list[list[str]]:
         return [[name for name in names if is_spared(name) == spared] for spared in (False, True)]
@@ -55,7 +56,8 @@ def _groupings(names: list[str]) -> list[list[list[str]]]:
 
 
 def _linear_warmup(factor: float, step: float, last_step: float) -> Settings:
-    """A checkpoint stores its rate but not its schedule. A linear one's warm-up is the whole number that gives that rate."""
+    """A checkpoint stores its rate but not its schedule. A linear one's warm-up is the whole number that
+    gives that rate."""
     if factor > 0:
         after, within = last_step - (last_step - step) / factor, step / factor
         for warmup, is_possible in ((after, -1e-3 < after <= step), (within, step <= within < last_step)):
@@ -65,7 +67,8 @@ def _linear_warmup(factor: float, step: float, last_step: float) -> Settings:
 
 
 def global_batch(folder: Path, blocks: int, on_each_device: int | None) -> int:
-    """Nor does it store how many devices it had. That follows from the steps that an epoch of so many blocks took."""
+    """Nor does it store how many devices it had. That follows from the steps that an epoch of so many
+    blocks took."""
     state = read_json(folder / "trainer_state.json")
     steps = round(state["global_step"] / state["epoch"])
     unit = int(number(state, "train_batch_size", on_each_device or 1))
@@ -76,7 +79,8 @@ def global_batch(folder: Path, blocks: int, on_each_device: int | None) -> int:
     )
     if abs(math.ceil(blocks / batch) - steps) > 1 + steps / 50:
         raise ValueError(
-            f"{folder} took {steps} steps an epoch, which {blocks} blocks do not give in batches of any multiple of {unit}. "
+            f"{folder} took {steps} steps an epoch, which {blocks} blocks do not give in batches of any "
+            f"multiple of {unit}. "
             "Check data.train and block, or set batch."
         )
     return batch

@@ -36,6 +36,8 @@ Reply run_command(const Request& request, const Host& host) {
   } catch (const OutOfMemory& error) {
     return failed(kDoesNotFit, Error("Out of memory before the first step: ", error.what(),
                                      ". Something else has taken memory that was free."));
+  } catch (const WorkerLost& error) {
+    return {kFailed, {{"error", error.what()}, {"worker_lost", true}}, ""};
   } catch (const Error& error) {
     return failed(kFailed, error);
   } catch (const std::filesystem::filesystem_error& error) {

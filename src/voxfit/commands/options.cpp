@@ -40,7 +40,7 @@ Takeover::Takeover(Settings& settings)
       epoch(settings.number("start.epoch", 0, 0, 1e9)),
       moments(settings.path("start.moments")) {}
 
-Options::Options(Settings& settings)
+Options::Options(Settings& settings, const Workers& own)
     : train(settings.path("data.train")),
       valid(settings.path("data.valid")),
       lengths(settings.text("data.lengths")),
@@ -54,6 +54,9 @@ Options::Options(Settings& settings)
       host_memory(settings, "host_memory"),
       device(settings.choice("device", {"auto", "cpu", "cuda"})),
       precision(settings.choice("precision", {"auto", "fp32", "bf16", "fp16"})),
+      workers(std::max(own.size, static_cast<int>(settings.integer("devices", 1, 1, 1024)))),
+      local_workers(own.size > 1 ? own.local_size : workers),
+      worker_timeout(settings.number("worker_timeout", 300, 1, 1e6)),
       threads(static_cast<int>(settings.integer("threads", 0, 0, 1024))),
       seed{static_cast<uint64_t>(settings.integer("seed", 1, 0, std::numeric_limits<int64_t>::max()))},
       batch(BatchSize::parse(settings.text("batch", "32"))),
@@ -61,9 +64,10 @@ Options::Options(Settings& settings)
       save_every(settings.integer("save_every", 500, 1)),
       valid_every(settings.integer("valid_every", 1000, 1)),
       each_epoch(settings.flag("each_epoch", false)) {
-  if (threads == 0) threads = cpu::default_thread_count();
-  if (settings.integer("devices", 1, 1) > 1)
-    throw InputError("devices is above 1, but voxfit trains on one device.");
+  if (own.size > 1) workers = own.size;
+  if (threads == 0) threads = std::max(1, cpu::default_thread_count() / local_workers);
+  // Only kept with the run: the workers that another toolkit's batch for each was multiplied by.
+  settings.integer("batch_workers", 1, 1);
   if (length.steps > 0 && length.epochs > 0)
     throw InputError("steps is ", length.steps, " and epochs is ", length.epochs,
                      ", but only one of them may be above 0.");
@@ -86,13 +90,13 @@ Hardware Options::choose_hardware(bool may_suppose,
 }
 
 Budget Options::budget_on(Device on) const {
-  const auto of_host = [](const MemorySetting& setting) {
-    return setting.resolve(total_host_bytes(), obtainable_host_bytes());
+  const auto of_host = [this](const MemorySetting& setting) {
+    return setting.resolve(total_host_bytes() / local_workers, obtainable_bytes(Device::kCpu, local_workers));
   };
   if (on == Device::kCpu) return {of_host(memory), 0};
   if (!card_is_usable())
     return {memory.resolve(kSupposedCardBytes, kSupposedCardBytes), of_host(host_memory)};
-  return {memory.resolve(card::total_bytes(), obtainable_bytes(on)), of_host(host_memory)};
+  return {memory.resolve(card::total_bytes(), obtainable_bytes(on, local_workers)), of_host(host_memory)};
 }
 
 // On a CPU loading is a tenth of the work, and its threads take their time from the others.

@@ -5,6 +5,7 @@
 
 #include "voxfit/base/settings.h"
 #include "voxfit/plan/planner.h"
+#include "voxfit/task/host.h"
 
 namespace voxfit {
 
@@ -33,7 +34,7 @@ struct Takeover {
 
 // The settings that belong to no model.
 struct Options {
-  explicit Options(Settings& settings);
+  Options(Settings& settings, const Workers& own);
 
   // `may_suppose`: a GPU that is asked for need not be there.
   Hardware choose_hardware(bool may_suppose, const std::function<void(const std::string&)>& notice) const;
@@ -46,6 +47,8 @@ struct Options {
   Takeover start;
   MemorySetting memory, host_memory;
   std::string device, precision;
+  int workers, local_workers;  // those that there are or, for a plan, will be
+  double worker_timeout;
   int threads;
   Key seed;
   BatchSize batch;

@@ -18,11 +18,12 @@ constexpr const char* kCounted = "counted in a dry run";
 constexpr const char* kEstimated = "estimated";
 
 std::vector<Part> parts_of(const Plan& plan, Device device) {
-  std::vector<Part> parts{{"weights", "weights", plan.fixed.weights, kCounted},
-                          {"gradients", "gradients", plan.fixed.gradients, kCounted},
-                          {"optimizer", "optimizer", plan.moments_on_host ? 0 : plan.fixed.optimizer,
-                           plan.moments_on_host ? "in host memory" : kCounted},
-                          {"activations", "activations", plan.limits.ceiling, kCounted}};
+  std::vector<Part> parts{
+      {"weights", "weights", plan.fixed.weights, kCounted},
+      {"gradients", "gradients", plan.fixed.gradients, kCounted},
+      {"optimizer", "optimizer", plan.moments_on_host ? 0 : plan.fixed.optimizer,
+       plan.moments_on_host ? "in host memory" : (plan.fixed.sharded ? "this worker's shard" : kCounted)},
+      {"activations", "activations", plan.limits.ceiling, kCounted}};
   if (device == Device::kCpu) {
     parts.push_back({"inputs", "loader's buffers", plan.inputs, "counted"});
     parts.push_back({"process", "the process itself", plan.fixed.process,
@@ -119,16 +120,23 @@ Reply report_plan(const Session& session, const Plan& plan, bool with_alternativ
   const int64_t min_bytes = session.planner->min_bytes(session.fixed, session.budget.host);
   const int64_t parameters = session.task->parameters().count();
   Reply reply;
-  reply.result = {{"fits", plan.fits},         {"peak_bytes", plan.peak_bytes(device)},
-                  {"min_bytes", min_bytes},    {"memory_bytes", plan.budget.device},
-                  {"device", name_of(device)}, {"precision", name_of(session.hardware.operand_type)},
-                  {"parameters", parameters}};
-  reply.text = concat(plan.fits ? "Memory" : "The least memory", " for ", parameters, " parameters on ",
-                      name_of(device), " in ", name_of(session.hardware.operand_type),
-                      device == Device::kCuda && !card::why_unusable().empty()
-                          ? " (no GPU here; cards before Ampere need precision=fp16 or fp32)"
-                          : "",
-                      ":\n");
+  reply.result = {{"fits", plan.fits},
+                  {"peak_bytes", plan.peak_bytes(device)},
+                  {"min_bytes", min_bytes},
+                  {"memory_bytes", plan.budget.device},
+                  {"device", name_of(device)},
+                  {"precision", name_of(session.hardware.operand_type)},
+                  {"parameters", parameters},
+                  {"workers", session.options.workers},
+                  {"optimizer_sharded", plan.fixed.sharded}};
+  reply.text =
+      concat(plan.fits ? "Memory" : "The least memory", " for ", parameters, " parameters on ",
+             name_of(device), " in ", name_of(session.hardware.operand_type),
+             session.options.workers > 1 ? concat(", for each of ", session.options.workers, " workers") : "",
+             device == Device::kCuda && !card::why_unusable().empty()
+                 ? " (no GPU here; cards before Ampere need precision=fp16 or fp32)"
+                 : "",
+             ":\n");
   for (const Part& part : parts_of(plan, device)) {
     reply.result["parts"][part.key] = part.bytes;
     reply.text += row(part.label, part.bytes, part.source);

@@ -8,7 +8,7 @@ namespace voxfit {
 namespace {
 
 // Of the machine that a run trained on, which need not be the one that uses it.
-constexpr std::array kMachineKeys{"device", "precision", "threads", "memory", "host_memory"};
+constexpr std::array kMachineKeys{"device", "precision", "threads", "memory", "host_memory", "devices"};
 
 // Of one command, which a run does not keep.
 constexpr std::array kCommandKeys{"out", "checkpoint", "scores", "prompt"};
@@ -26,7 +26,7 @@ Json merged_settings(const Request& request) {
       if (!trains) values.erase(key);
     }
     for (const char* key : kOriginKeys) {
-      if (!trains || RunFolder(request.run).newest_checkpoint()) values.erase(key);
+      if (!trains || RunFolder(request.run).has_checkpoint()) values.erase(key);
     }
   }
   if (overrides.contains("steps")) values.erase("epochs");
@@ -45,10 +45,11 @@ bool shapes_the_model(const std::string& key) {
 Session::Session(const Request& request, const Host& lent)
     : host(lent),
       settings(merged_settings(request)),
-      options(settings),
+      options(settings, host.workers),
+      team(host.workers, options.worker_timeout),
       schedule(settings),
       threads(options.threads),
-      optimizer(settings),
+      optimizer(settings, team),
       task(make_task(settings, host)),
       best(settings, task->figures()) {
   settings.reject_unknown();
@@ -69,7 +70,7 @@ void Session::compare_with(const Path& run, bool resuming) const {
       throw InputError(run.string(), " was trained with ", key, "=", before[key], ", but it is now ", value,
                        ". Set it back, or train into another `out`.");
     }
-    if (resuming && std::ranges::count(kOriginKeys, key) == 0)
+    if (resuming && team.leads() && std::ranges::count(kOriginKeys, key) == 0)
       host.notice(concat(key, " changes from ", before[key], " to ", value, "."));
   }
 }
@@ -111,7 +112,7 @@ Steps Session::training_steps() const {
 
 void Session::require_sound_data() {
   if (!checks.faults().empty()) throw FaultyData(checks.faults());
-  if (std::exchange(data_reviewed_, true)) return;
+  if (std::exchange(data_reviewed_, true) || !team.leads()) return;
   const FaultGroups notices = notices_of(training.get(), other.get());
   if (notices.count() > 0)
     host.notice(counted(notices.count(), "notice") + " about the data:" + notices.text());
@@ -134,20 +135,46 @@ void Session::survey(Progress start, Purpose other_purpose, bool may_suppose_car
     fixed.gradients =
         counted([&] { parameters.allocate(hardware.device, hardware.operand_type, true); }) - fixed.weights;
     fixed.optimizer = counted([&] { optimizer.allocate(parameters, hardware.device, false); });
-    workloads.push_back({training_steps(), Purpose::kTrain, start});
+    workloads.push_back({training_steps(), Purpose::kTrain, start, options.workers});
   }
-  if (other) workloads.push_back({Steps(*other), other_purpose, {}});
+  if (other) workloads.push_back({Steps(*other), other_purpose, {}, options.workers});
   for (const Workload& workload : workloads) job = job.at(workload.steps.dataset().fingerprint());
   planner.emplace(*task, hardware, workloads);
   const int loaders = options.loader_threads(hardware.device);
   fixed.process = process_bytes(job, hardware, loaders);
   for (const Workload& workload : workloads) fixed.process += workload.steps.dataset().host_bytes(loaders);
   fixed.card = kCardOverheadBytes;
+  if (options.workers > 1) {
+    fixed.process += kLinkBytes + (team.size() == 1 ? kWorkerLibraryBytes : 0);
+    fixed.card += kCardLinkBytes;
+  }
+  team.meet();  // so that all see the same free memory
   budget = options.budget_on(hardware.device);
+  if (training && options.workers > 1) choose_sharding();
+}
+
+void Session::choose_sharding() {
+  FixedCosts sharded = fixed;
+  sharded.sharded = true;
+  {
+    const DryRun dry;
+    optimizer.allocate(task->parameters(), hardware.device, false, options.workers);
+    sharded.optimizer = dry.peak_bytes();
+  }
+  const auto slowness = [&](const FixedCosts& costs) {
+    const Plan plan = planner->plan(costs, budget);
+    return std::tuple(!plan.fits, plan.moments_on_host, plan.recomputed_blocks, plan.micro_batches_per_step);
+  };
+  const auto whole = slowness(fixed);
+  if (team.sum(std::get<0>(whole) || slowness(sharded) < whole ? 1 : 0) > 0) fixed = sharded;
+}
+
+bool Session::is_obtainable(const Plan& plan) const {
+  return plan.peak_bytes(hardware.device) <= obtainable_bytes(hardware.device, options.local_workers);
 }
 
 Plan Session::plan_to_run() {
-  const int64_t obtainable = obtainable_bytes(hardware.device);
+  const int64_t obtainable = obtainable_bytes(hardware.device, options.local_workers);
   Plan plan = planner->plan(fixed, budget);
   if (!plan.fits || plan.peak_bytes(hardware.device) <= obtainable) return plan;
   budget.device = less_a_margin(obtainable);
@@ -157,14 +184,14 @@ Plan Session::plan_to_run() {
 }
 
 void Session::allocate(const Plan& plan) {
-  if (training && is_directory(options.out)) checks.store_left_out(options.out);
+  if (training && team.leads() && is_directory(options.out)) checks.store_left_out(options.out);
   limit_.emplace(hardware.device, plan.tensor_bytes(hardware.device));
   task->parameters().allocate(hardware.device, hardware.operand_type, training != nullptr);
-  if (training) optimizer.allocate(task->parameters(), hardware.device, plan.moments_on_host);
+  if (training)
+    optimizer.allocate(task->parameters(), hardware.device, plan.moments_on_host,
+                       plan.fixed.sharded ? team.size() : 1);
   runner_.emplace(*task, hardware, plan, planner->least_activations(),
-                  options.loader_threads(hardware.device), host, [this] {
-                    if (training) optimizer.discard_gradient();
-                  });
+                  options.loader_threads(hardware.device), host, team);
 }
 
 }  // namespace voxfit

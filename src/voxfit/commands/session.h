@@ -38,9 +38,15 @@ class Session {
   // Chooses the hardware, and surveys the training data from `start` on if there is any, then the other data.
   void survey(Progress start, Purpose other_purpose, bool may_suppose_card = false);
 
+  // Shards the optimizer's state over the workers if any then fits, or splits or recomputes less.
+  void choose_sharding();
+
   // A plan for what will really run. Memory that was stated but is not there would end in a kill, not in an
   // error.
   Plan plan_to_run();
+
+  // Whether a plan needs no more than is free.
+  bool is_obtainable(const Plan& plan) const;
 
   // Caps the device's tensors at the plan's, and allocates the model's state. Training's folder gets the list
   // of what is left out.
@@ -50,6 +56,7 @@ class Session {
   const Host& host;
   Settings settings;
   const Options options;
+  Team team;
   const Schedule schedule;
   const cpu::ComputeThreads threads;
 

@@ -2,7 +2,6 @@
 
 #include "voxfit/commands/plan_report.h"
 #include "voxfit/commands/verbs.h"
-#include "voxfit/plan/overheads.h"
 #include "voxfit/train/safetensors.h"
 #include "voxfit/train/trainer.h"
 
@@ -17,7 +16,10 @@ std::string plan_basis(const Session& session) {
   const int64_t block = session.training->block();
   return concat(name_of(session.hardware.device), " ", name_of(session.hardware.operand_type),
                 " memory=", session.options.memory.text, " batch=", values["batch"].get<std::string>(),
-                block > 0 ? concat(" block=", block) : "");
+                block > 0 ? concat(" block=", block) : "",
+                session.team.size() > 1
+                    ? concat(" workers=", session.team.size(), session.fixed.sharded ? " sharded" : "")
+                    : "");
 }
 
 TrainingState first_state(const Session& session) {
@@ -29,10 +31,10 @@ TrainingState first_state(const Session& session) {
           .block = dataset.block()};
 }
 
-TrainingState resumed_state(const Session& session, const Path& checkpoint) {
+TrainingState resumed_state(const Session& session, const Checkpoint& checkpoint) {
   const Options& options = session.options;
   const Dataset& dataset = *session.training;
-  TrainingState state = RunFolder::read_state(checkpoint);
+  TrainingState state = checkpoint.read_state();
   if (state.data_fingerprint != dataset.fingerprint()) {
     throw InputError(options.train.string(), " is not the data that ", options.out.string(),
                      " was trained on. To start from its weights on this data, run `voxfit train ",
@@ -46,9 +48,7 @@ TrainingState resumed_state(const Session& session, const Path& checkpoint) {
 Plan plan_for(Session& session, const TrainingState& state) {
   if (state.plan_basis == plan_basis(session)) {
     const Plan stored = session.planner->plan_with(session.fixed, session.budget, state.limits);
-    if (stored.fits &&
-        stored.peak_bytes(session.hardware.device) <= obtainable_bytes(session.hardware.device))
-      return stored;
+    if (stored.fits && session.is_obtainable(stored)) return stored;
   }
   return session.plan_to_run();
 }
@@ -59,9 +59,62 @@ void fill_first_weights(Session& session, const Path& weights) {
   parameters.initialize(session.options.seed.named("weights"));
   if (weights.empty()) return;
   for (const std::string& remark : read_first_weights(weights, parameters.stored(parameters.weights())))
-    session.host.notice(remark);
+    if (session.team.leads()) session.host.notice(remark);
   if (!session.options.start.moments.empty())
-    read_first_weights(session.options.start.moments, session.optimizer.moments());
+    session.optimizer.read_moments(session.options.start.moments, true);
+}
+
+// The leader chooses, so that only one worker reads them all.
+std::optional<Checkpoint> checkpoint_to_resume(Session& session) {
+  const RunFolder run(session.options.out);
+  const bool chooses = session.team.leads() && run.has_checkpoint();
+  const std::string path =
+      session.team
+          .each(chooses
+                    ? relative(run.newest_checkpoint(true, session.host.notice).folder(), run.path()).string()
+                    : "")
+          .front();
+  if (path.empty()) return {};
+  if (!exists(run.path() / path))
+    throw InputError(
+        "out is ", run.path(),
+        ", whose checkpoint this machine does not see. Put it where all machines do, or copy it.");
+  return Checkpoint(run.path() / path);
+}
+
+// Workers that differ in any of this would add up gradients of different things.
+void require_agreement(Session& session) {
+  const Json stored = session.stored_settings();
+  Json own = stored;
+  for (const auto& [key, value] : stored.items()) {
+    const bool is_path =
+        value.is_string() && value.get_ref<const std::string&>().find('/') != std::string::npos;
+    if (is_path || key == "threads" || key.ends_with("memory") || key == "devices") own.erase(key);
+  }
+  own.update({{"the training data", session.training->fingerprint()},
+              {"the validation data", session.other ? session.other->fingerprint() : 0},
+              {"the count of parameters", session.task->parameters().count()}});
+  const Json leaders = Json::parse(session.team.each(own.dump()).front());
+  for (const auto& [key, value] : own.items()) {
+    if (leaders.value(key, value) != value)
+      throw InputError(
+          key, " differs from the first worker's. Give all workers the same command, and the same data.");
+  }
+}
+
+void require_disk_space(const Session& session) {
+  // Weights and two moments, twice over and once more while the next is written.
+  const Parameters& parameters = session.task->parameters();
+  const int64_t each = 4 * (parameters.count() + 2 * parameters.trained_size());
+  const auto free = static_cast<int64_t>(std::filesystem::space(session.options.out).available);
+  if (free < each / 2) {
+    throw InputError("out is ", session.options.out, ", whose disk has ", format_bytes(free),
+                     " free, but a checkpoint takes about ", format_bytes(each),
+                     ". Make room, or choose another folder.");
+  }
+  if (free < 3 * each)
+    session.host.notice(concat("The disk has ", format_bytes(free),
+                               " free, and the checkpoints will take up to ", format_bytes(3 * each), "."));
 }
 
 Reply conclusion(const Options& options, const TrainingState& state, const Trainer::Summary& summary) {
@@ -92,24 +145,34 @@ Reply train(const Request& request, const Host& host) {
   if (options.out.empty()) throw InputError("out is not set. Add out=FOLDER, where the run will be kept.");
   if (options.length.steps == 0 && options.length.epochs == 0)
     throw InputError("The run has no length. Add steps=N or epochs=N.");
-  RunWriter writer(options.out);
+  Team& team = session.team;
+  if (options.workers != team.size())
+    throw InputError("devices is ", options.workers, ", but this program has started only one worker.");
+  std::optional<RunWriter> writer;
+  if (team.leads()) writer.emplace(options.out);
 
   // The vocabulary and the weights come from `out` when resuming, else from the run that is the recipe.
-  const std::optional<Path> resumed = writer.folder().newest_checkpoint();
+  const std::optional<Checkpoint> resumed = checkpoint_to_resume(session);
+  std::error_code absent;
   const bool from_other_run =
-      !resumed && !request.run.empty() && !std::filesystem::equivalent(request.run, options.out);
+      !resumed && !request.run.empty() && !std::filesystem::equivalent(request.run, options.out, absent);
   const Path source = resumed ? options.out : (from_other_run ? request.run : "");
   if (!source.empty()) session.compare_with(source, resumed.has_value());
   const Path weights = from_other_run && options.weights.empty()
-                           ? session.best.file_for(RunFolder(source), options.checkpoint)
+                           ? session.best.file_for(RunFolder(source), options.checkpoint, host.notice)
                            : options.weights;
+  // The others find the leader's index in the cache.
+  if (!team.leads()) team.meet();
   session.open_training_data(source, resumed.has_value());
   session.require_sound_data();
+  if (team.leads()) team.meet();
+  require_agreement(session);
 
   TrainingState state = resumed ? resumed_state(session, *resumed) : first_state(session);
   session.block_change = state.block_change;
   const double done = session.training_steps().share_done(state.progress);
   if (done >= 1) {
+    team.part();
     return {kDone,
             {{"out", options.out.string()}, {"step", state.progress.steps}},
             concat(resumed ? options.out.string() : "The model", " is already trained, to step ",
@@ -120,17 +183,20 @@ Reply train(const Request& request, const Host& host) {
   const Plan plan = plan_for(session, state);
   Reply planned = report_plan(session, plan, false);
   if (!plan.fits) return planned;
-  host.notice(planned.text);
+  if (team.leads()) host.notice(planned.text);
+  if (team.leads()) require_disk_space(session);
+  team.meet();
 
   session.allocate(plan);
   Parameters& parameters = session.task->parameters();
   if (resumed) {
-    RunFolder::read_tensors(*resumed, parameters, session.optimizer);
+    resumed->read_tensors(parameters, session.optimizer);
   } else {
     fill_first_weights(session, weights);
   }
+  team.broadcast(parameters.weights(), 0);
   parameters.round_operands();
-  if (state.progress.steps > 0) {
+  if (state.progress.steps > 0 && team.leads()) {
     host.notice(concat("Resuming after step ", state.progress.steps, ", at ", std::lround(1000 * done) / 10.0,
                        "% of the run."));
   }
@@ -143,11 +209,9 @@ Reply train(const Request& request, const Host& host) {
   state.plan_basis = plan_basis(session);
   state.limits = plan.limits;
 
-  writer.begin(session.stored_settings(), resumed ? state.progress.steps : 0);
-  if (!resumed) session.task->save_vocabulary(options.out);
-  // A run that is killed before its first checkpoint starts again from its settings, which do not name the
-  // other run.
-  if (from_other_run) writer.save(state, parameters, session.optimizer);
+  session.task->begin_training();
+  if (writer) writer->begin(session.stored_settings(), resumed ? state.progress.steps : 0);
+  if (writer && !resumed) session.task->save_vocabulary(options.out);
 
   const std::vector<Survey>& surveys = session.planner->surveys();
   const Trainer trainer{*session.task,
@@ -157,13 +221,17 @@ Reply train(const Request& request, const Host& host) {
                         session.runner(),
                         surveys.front(),
                         session.other ? &surveys.back() : nullptr,
-                        writer,
+                        writer ? &*writer : nullptr,
                         host,
                         session.best,
                         options.save_every,
                         options.valid_every,
                         options.each_epoch};
-  const Trainer::Summary summary = trainer.train(state);
+  // A run that is killed before its first checkpoint starts again from its settings, which do not name the
+  // other run.
+  if (from_other_run) trainer.save(state);
+  const Trainer::Summary summary = trainer.train(state, resumed || from_other_run);
+  team.part();
   Reply reply = conclusion(options, state, summary);
   reply.result["plan"] = planned.result;
   return reply;

@@ -13,7 +13,8 @@ namespace {
 Path weights_to_use(const Request& request, const Session& session) {
   if (!request.run.empty()) session.compare_with(request.run, false);
   if (!session.options.weights.empty()) return session.options.weights;
-  if (!request.run.empty()) return session.best.file_for(RunFolder(request.run), session.options.checkpoint);
+  if (!request.run.empty())
+    return session.best.file_for(RunFolder(request.run), session.options.checkpoint, session.host.notice);
   throw InputError("`voxfit ", request.command,
                    "` needs a trained model. Name a run's folder or a pretrained model, not a recipe.");
 }

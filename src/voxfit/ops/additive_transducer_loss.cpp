@@ -159,7 +159,7 @@ Var additive_transducer_loss(Pass& pass, const Var& frames, const Var& states, c
   alignments.require_classes(weight.shape[0]);
   const AdditiveTransducerLoss op(pass, pass.with_gradient(frames), pass.with_gradient(states), alignments,
                                   weight);
-  return pass.output(op.forward(), true, op);
+  return pass.output(op.forward(), Uses(frames, states, &weight), op);
 }
 
 }  // namespace voxfit

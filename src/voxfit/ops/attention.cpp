@@ -46,7 +46,7 @@ Var attention(Pass& pass, const Var& projected, const Packing& packing, const At
       attend(pass, {projected.value, projected.value, packing, packing, projected.width() / 3, options.heads,
                     options.dropout, options.causal});
   return pass.output(
-      result.out, learns(projected),
+      result.out, Uses(projected),
       [=, &pass, backward = result.backward, source = projected.gradient](const Tensor& gradient) {
         const Tensor projected_gradient = backward(gradient).queries;
         rotate(pass, projected_gradient, packing, options.heads, options.rotary, -1);
@@ -58,7 +58,7 @@ Var cross_attention(Pass& pass, const Var& queries, const Packing& packing, cons
                     const Packing& memory_packing, int heads, Dropout dropout) {
   const AttentionResult result =
       attend(pass, {queries.value, memory.value, packing, memory_packing, queries.width(), heads, dropout});
-  return pass.output(result.out, any_learns(queries, memory),
+  return pass.output(result.out, Uses(queries, memory),
                      [backward = result.backward, asking = queries.gradient,
                       asked = memory.gradient](const Tensor& gradient) {
                        const AttentionGradients gradients = backward(gradient);

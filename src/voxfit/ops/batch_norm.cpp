@@ -50,7 +50,7 @@ class BatchNormalization {
       add_chunks(pass_.device, partials, sums);
       launch(pass_.device, x_.gradient ? x_.rows() : 0, width_,
              kernels::BatchNormBackward<T>{normalized<T>(), pointer<T>(gradient), pointer(sums),
-                                           own_statistics_ ? 1 / rows : 0});
+                                           pointer(variance_), own_statistics_ ? 1 / rows : 0});
     });
     const auto add = [&](const Parameter* to, const Matrix& values, float scale) {
       if (learns(to)) transfer(pass_.device, values, to->gradient, {.accumulate = true, .scale = scale});
@@ -84,7 +84,7 @@ class BatchNormalization {
 Var batch_norm(Pass& pass, const Var& x, const BatchNorm& norm, int64_t examples) {
   require(x.width() == norm.weight->shape[0], "the input does not suit ", norm.weight->name);
   const BatchNormalization op(pass, x, norm, examples);
-  return pass.output(op.forward(), any_learns(x, norm, norm.mean), op);
+  return pass.output(op.forward(), Uses(x, norm, norm.mean), op);
 }
 
 }  // namespace voxfit

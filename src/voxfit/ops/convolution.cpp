@@ -107,7 +107,7 @@ Packing halved(const Packing& packing) {
 Var halving_convolution(Pass& pass, const Var& x, const Packing& packing, const Packing& out_packing,
                         Affine layer) {
   const HalvingConvolution op(pass, x, packing, out_packing, layer);
-  return pass.output(op.forward(), any_learns(x, layer), op);
+  return pass.output(op.forward(), Uses(x, layer), op);
 }
 
 }  // namespace voxfit

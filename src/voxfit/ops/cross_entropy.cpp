@@ -18,7 +18,7 @@ Var cross_entropy(Pass& pass, const Var& x, const Packing& packing, Affine outpu
                             ? 0
                             : -(1 - smoothing) * std::log(1 - smoothing) -
                                   smoothing * std::log(smoothing / static_cast<float>(classes - 1));
-  const bool with_gradient = pass.recording() && any_learns(x, output);
+  const bool with_gradient = pass.recording() && Uses(x, output).learns;
   const Tensor x_gradient = with_gradient && x.gradient ? x.gradient->sum() : Tensor();
   const Tensor device_labels = upload(labels, pass.device);
   const Tensor losses = pass.empty({x.rows(), 1});

@@ -30,7 +30,7 @@ Var ctc_loss(Pass& pass, const Var& frames, const Alignments& alignments, Affine
          kCostOfAPosition * alignments.frames().longest());
 
   return pass.output(
-      losses, any_learns(frames, output),
+      losses, Uses(frames, output),
       [&pass, frames, alignments, output, classes, bias, norms, cells](const Tensor& weights) {
         const Tensor frame_gradient = frames.gradient ? frames.gradient->sum() : Tensor();
         for_logit_tiles(pass, frames.value, output.weight->operand, [&](int64_t first, const Matrix& logits) {

@@ -10,7 +10,7 @@ namespace voxfit {
 
 Var convert(Pass& pass, const Var& x, Type type) {
   if (x.value.scalar_type() == type) return x;
-  return pass.output(as_type(pass.device, x.value, type), learns(x),
+  return pass.output(as_type(pass.device, x.value, type), Uses(x),
                      [source = x.gradient](Tensor gradient) { source->add(std::move(gradient)); });
 }
 
@@ -18,7 +18,7 @@ Var drop(Pass& pass, const Var& x, const Packing& packing, Dropout dropout, Type
   if (pass.mask(packing, dropout).threshold == 0) return convert(pass, x, type);
   const Tensor out = pass.empty(x.value.sizes(), type);
   transfer(pass.device, x.value, out, {.mask = pass.mask(packing, dropout)});
-  return pass.output(out, learns(x), [=, &pass, source = x.gradient](Tensor gradient) {
+  return pass.output(out, Uses(x), [=, &pass, source = x.gradient](Tensor gradient) {
     transfer(pass.device, gradient, gradient, {.mask = pass.mask(packing, dropout)});
     source->add(std::move(gradient));
   });
@@ -28,7 +28,7 @@ Var add_weighted(Pass& pass, const Var& a, const Var& b, float weight) {
   const Tensor out = pass.empty(a.value.sizes(), a.type());
   transfer(pass.device, a.value, out);
   transfer(pass.device, b.value, out, {.accumulate = true, .scale = weight});
-  return pass.output(out, any_learns(a, b),
+  return pass.output(out, Uses(a, b),
                      [&pass, weight, first = a.gradient, second = b.gradient](Tensor gradient) {
                        if (second) {
                          const auto [tensor, accumulate] = second->target();
@@ -45,7 +45,7 @@ Var glu(Pass& pass, const Var& x) {
   with_type(type, [&]<class T>(T) {
     launch(pass.device, x.rows(), width, kernels::Glu<T>{pointer<T>(x.value), pointer<T>(out), width});
   });
-  return pass.output(out, learns(x), [=, &pass](const Tensor& gradient) {
+  return pass.output(out, Uses(x), [=, &pass](const Tensor& gradient) {
     const Tensor in_gradient = pass.empty(x.value.sizes(), type);
     with_type(type, [&]<class T>(T) {
       launch(
@@ -65,7 +65,7 @@ Var apply_tanh(Pass& pass, const Var& x) {
     });
   };
   run(x.value, {});
-  return pass.output(out, learns(x), [run, source = x.gradient](Tensor gradient) {
+  return pass.output(out, Uses(x), [run, source = x.gradient](Tensor gradient) {
     run({}, gradient);
     source->add(std::move(gradient));
   });

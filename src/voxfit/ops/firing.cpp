@@ -36,7 +36,7 @@ Var integrate_and_fire(Pass& pass, const Var& frames, const FrameWeights& weight
          kernels::Integrate{pointer(frames.value), pointer<double>(ends), weights.packing.offsets(),
                             tokens.places(), pointer(out), width},
          ceil_div(frames.rows(), tokens.rows()));
-  return pass.output(out, any_learns(frames, weights.logits), [=, &pass](const Tensor& gradient) {
+  return pass.output(out, Uses(frames, weights.logits), [=, &pass](const Tensor& gradient) {
     const Tensor frame_gradient = pass.empty(frames.value.sizes());
     const Tensor logit_gradient = pass.empty({frames.rows(), 1});
     launch(pass.device, frames.rows(), width,
@@ -55,7 +55,7 @@ Var count_loss(Pass& pass, const FrameWeights& weights, const Packing& tokens) {
   const Tensor losses = pass.empty({tokens.sequences(), 1});
   launch_for_sequences(pass, weights.packing,
                        kernels::CountLoss{line_of(weights, tokens), nullptr, pointer(losses)});
-  return pass.output(losses, learns(weights.logits), [=, &pass](const Tensor& gradient) {
+  return pass.output(losses, Uses(weights.logits), [=, &pass](const Tensor& gradient) {
     const Tensor logit_gradient = pass.empty({weights.packing.rows(), 1});
     launch_for_sequences(
         pass, weights.packing,

@@ -73,19 +73,19 @@ Var linear(Pass& pass, const Var& x, Affine layer, const LinearOptions& options)
                           packing ? pass.mask(*packing, options.dropout) : kernels::DropoutMask{}};
   const Tensor sums = product(pass, x, *layer.weight, options.in_fp32 ? at::kFloat : pass.operand_type);
   if (layer.bias == nullptr) {
-    return pass.output(sums, any_learns(x, layer), [&pass, x, layer](const Tensor& gradient) {
+    return pass.output(sums, Uses(x, layer), [&pass, x, layer](const Tensor& gradient) {
       product_backward(pass, x, *layer.weight, as_type(pass.device, gradient, pass.operand_type));
     });
   }
   const bool keeps_sums =
       (options.activation == Activation::kSwish || options.activation == Activation::kGelu) &&
-      pass.recording() && any_learns(x, layer);
+      pass.recording() && Uses(x, layer).learns;
   const Tensor out = keeps_sums ? pass.empty(sums.sizes(), sums.scalar_type()) : sums;
   epilogue.forward(pass, sums, out);
 
   // The mask points into the packing.
   Tensor kept = options.activation == Activation::kNone ? Tensor() : sums;
-  return pass.output(out, any_learns(x, layer),
+  return pass.output(out, Uses(x, layer),
                      [&pass, x, layer, epilogue, packing, kept](Tensor gradient) mutable {
                        const Tensor product_gradient = gradient.scalar_type() == pass.operand_type
                                                            ? gradient
@@ -106,7 +106,7 @@ Var add_linear(Pass& pass, const Var& residual, const Var& x, Affine layer, cons
   launch(pass.device, x.rows(), width_of(out),
          kernels::BiasResidual{pointer(out), pointer(residual.value), pointer(layer.bias->value),
                                width_of(out), scale, epilogue.mask});
-  return pass.output(out, any_learns(residual, x, layer),
+  return pass.output(out, Uses(residual, x, layer),
                      [&pass, x, layer, epilogue, packing, stream = residual.gradient](Tensor gradient) {
                        const Tensor product_gradient = pass.empty(gradient.sizes(), pass.operand_type);
                        epilogue.backward(pass, gradient, gradient, product_gradient);

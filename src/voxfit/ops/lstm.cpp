@@ -124,7 +124,7 @@ class Lstm {
 Var lstm(Pass& pass, const Var& x, const Packing& packing, const LstmLayer& layer) {
   require(x.rows() == packing.rows(), "the input does not suit ", layer.input.weight->name);
   const Lstm op(pass, x, packing, layer);
-  return pass.output(op.forward(), any_learns(x, layer.input, layer.hidden), op);
+  return pass.output(op.forward(), Uses(x, layer.input, layer.hidden), op);
 }
 
 Tensor lstm_advance(const Pass& pass, const Tensor& x, const LstmLayer& layer, const Matrix& state) {

@@ -59,7 +59,7 @@ Var margin_loss(Pass& pass, const Var& embeddings, const Parameter& classes,
                                 tile.first_class + tile.count == class_count});
   });
   return pass.output(
-      losses, any_learns(embeddings, &classes),
+      losses, Uses(embeddings, &classes),
       [=, &pass, &classes, source = embeddings.gradient](const Tensor& weights) {
         const Tensor direction_gradient = pass.zeros(directions.units.sizes());
         for_tiles([&](const kernels::CosineTile& tile, const Directions& centres, const Matrix& gradient) {

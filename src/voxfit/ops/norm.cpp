@@ -22,7 +22,7 @@ Var layer_norm(Pass& pass, const Var& x, Norm norm, Type type, kernels::Activati
                                  width, norm.epsilon, activation});
   });
 
-  return pass.output(out, any_learns(x, norm), [=, &pass](const Tensor& gradient) {
+  return pass.output(out, Uses(x, norm), [=, &pass](const Tensor& gradient) {
     const Gradient::Target target =
         x.gradient ? x.gradient->target() : Gradient::Target{pass.empty(x.value.sizes()), false};
     const int64_t chunks = ceil_div(x.rows(), kernels::kChunkRows);

@@ -46,7 +46,6 @@ struct Affine {
 };
 
 inline bool learns(const Parameter* parameter) { return parameter != nullptr && !parameter->frozen; }
-inline bool learns(Affine layer) { return learns(layer.weight) || learns(layer.bias); }
 
 struct Norm : Affine {
   float epsilon = 1e-5F;

@@ -50,9 +50,16 @@ void Pass::for_tiles(int64_t rows, int64_t tile, c10::function_ref<void(int64_t,
   }
 }
 
-Var Pass::output(Tensor value, bool learns, std::function<void(Tensor)> backward) {
-  something_learned_ |= learns;
-  if (!recording_ || !learns) return {std::move(value), nullptr};
+Var Pass::output(Tensor value, const Uses& uses, std::function<void(Tensor)> backward) {
+  something_learned_ |= uses.learns;
+  // In a block that will be recomputed, this is the entry that the block will get.
+  for (size_t at = 0; watcher != nullptr && at < uses.parameters.size(); ++at)
+    uses_.push_back({uses.parameters[at], tape_.size()});
+  if (!recording_ || !uses.learns) return {std::move(value), nullptr};
+  return record(std::move(value), std::move(backward));
+}
+
+Var Pass::record(Tensor value, std::function<void(Tensor)> backward) {
   tape_.push_back({std::make_shared<Gradient>(value, device), std::move(backward)});
   return {std::move(value), tape_.back().gradient};
 }
@@ -70,7 +77,8 @@ Var Pass::block(const Var& input, const std::function<Var(const Var&)>& body) {
   Tensor value;
   something_learned_ = false;
   without_gradients([&] { value = body(input).value; });
-  return output(std::move(value), something_learned_, [this, input, body](Tensor gradient) {
+  if (!something_learned_) return {value, nullptr};
+  return record(std::move(value), [this, input, body](Tensor gradient) {
     const size_t outer = tape_.size();
     body(input).gradient->add(std::move(gradient));
     unwind_to(outer);
@@ -79,7 +87,11 @@ Var Pass::block(const Var& input, const std::function<Var(const Var&)>& body) {
 
 void Pass::backward(const Var& losses) {
   if (losses.gradient) fill_uniform(device, losses.gradient->target().tensor, {.centre = loss_weight}, {});
-  unwind_to(0);
+  if (watcher != nullptr) watcher->begin(uses_);
+  while (!tape_.empty()) {
+    unwind_to(tape_.size() - 1);
+    if (watcher != nullptr) watcher->unwound_to(tape_.size());
+  }
 }
 
 void Pass::unwind_to(size_t length) {

@@ -52,12 +52,41 @@ struct Var {
   Type type() const { return value.scalar_type(); }
 };
 
-inline bool learns(const Var& x) { return x.gradient != nullptr; }
+// What an op's result is made from.
+struct Uses {
+  template <class... Sources>
+  explicit Uses(const Sources&... sources) {
+    (add(sources), ...);
+  }
 
-template <class... Sources>
-bool any_learns(const Sources&... sources) {
-  return (learns(sources) || ...);
-}
+  void add(const Var& x) { learns |= x.gradient != nullptr; }
+  void add(Affine layer) {
+    add(layer.weight);
+    add(layer.bias);
+  }
+  void add(const Parameter* parameter) {
+    if (!voxfit::learns(parameter)) return;
+    learns = true;
+    parameters.push_back(parameter);
+  }
+
+  bool learns = false;
+  c10::SmallVector<const Parameter*, 4> parameters;  // those that learn
+};
+
+// Follows a backward pass, to act on gradients as soon as they are complete.
+class TapeWatcher {
+ public:
+  virtual ~TapeWatcher() = default;
+
+  struct Use {
+    const Parameter* parameter;
+    size_t entry;  // of the tape
+  };
+
+  virtual void begin(const std::vector<Use>& uses) = 0;
+  virtual void unwound_to(size_t entries) = 0;  // only the first so many are still to run
+};
 
 // One place in a model where dropout applies.
 struct Dropout {
@@ -88,6 +117,7 @@ class Pass {
   const Strategy strategy;
   // backward() finds the gradient of this times the sum of the losses.
   float loss_weight = 1;
+  TapeWatcher* watcher = nullptr;
 
   Tensor empty(Shape shape, Type type = at::kFloat) const { return allocate(shape, type, device); }
   Tensor zeros(Shape shape, Type type = at::kFloat) const;
@@ -101,12 +131,12 @@ class Pass {
   bool recording() const { return recording_; }
 
   // An op's result. `backward` gets its gradient, and is dropped, with all that it captured, once it has run.
-  // Unless something that the op used `learns`, it is dropped at once.
-  Var output(Tensor value, bool learns, std::function<void(Tensor)> backward);
+  // Unless something that the op `uses` learns, it is dropped at once.
+  Var output(Tensor value, const Uses& uses, std::function<void(Tensor)> backward);
 
   // x with a gradient, which goes nowhere if it had none.
-  Var with_gradient(const Var& x) {
-    return x.gradient ? x : output(x.value, true, [](const Tensor&) {});
+  Var with_gradient(const Var& x) const {
+    return {x.value, x.gradient ? x.gradient : std::make_shared<Gradient>(x.value, device)};
   }
 
   // Runs `body` with dropout as it is, but records nothing.
@@ -125,9 +155,11 @@ class Pass {
     std::function<void(Tensor)> backward;
   };
 
+  Var record(Tensor value, std::function<void(Tensor)> backward);
   void unwind_to(size_t length);
 
   std::vector<Entry> tape_;
+  std::vector<TapeWatcher::Use> uses_;
   bool recording_;
   bool something_learned_ = false;
   int blocks_run_ = 0;

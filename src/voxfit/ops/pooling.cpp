@@ -51,7 +51,7 @@ Tensor sequence_sums(const Pass& pass, const Tensor& x, const Packing& packing) 
 }
 
 Var sequence_means(Pass& pass, const Var& x, const Packing& packing) {
-  return pass.output(sums_of(pass, x.value, {}, packing, true), learns(x),
+  return pass.output(sums_of(pass, x.value, {}, packing, true), Uses(x),
                      [&pass, packing, source = x.gradient](const Tensor& gradient) {
                        add_to_sequences(pass, source->sum(), gradient, packing, true);
                      });
@@ -67,7 +67,7 @@ Var add_gated(Pass& pass, const Var& residual, const Var& x, const Packing& pack
          kernels::Sigmoid{pointer(logits.value), pointer(gates), nullptr, width});
   const Tensor out = pass.empty(x.value.sizes(), x.type());
   gate(pass, x.value, residual.value, gates, packing, out);
-  return pass.output(out, any_learns(residual, x, logits),
+  return pass.output(out, Uses(residual, x, logits),
                      [&pass, x, packing, gates, width, stream = residual.gradient,
                       opening = logits.gradient](Tensor gradient) {
                        if (opening) {
@@ -93,7 +93,7 @@ Var pool_statistics(Pass& pass, const Var& x, const Packing& packing, const Var&
                      kernels::PoolStatistics<T>{pointer<T>(x.value), pointer<T>(logits.value),
                                                 packing.offsets(), pointer(kept), pointer(out), width});
   });
-  return pass.output(out, any_learns(x, logits), [=, &pass](const Tensor& gradient) {
+  return pass.output(out, Uses(x, logits), [=, &pass](const Tensor& gradient) {
     const Tensor x_gradient = x.gradient ? x.gradient->sum() : pass.zeros(x.value.sizes(), x.type());
     const Tensor logit_gradient = logits.value.defined() ? pass.empty(x.value.sizes(), x.type()) : Tensor();
     with_type(x.type(), [&]<class T>(T) {
@@ -118,7 +118,7 @@ Var rectified_with_context(Pass& pass, const Var& x, const Packing& packing, con
   gemm(pass.device, context.value, shared(layer.weight->operand).transposed(), offsets);
   add_to_sequences(pass, out, offsets, packing, false);
   add_bias(pass, out, *layer.bias, Activation::kRelu);
-  return pass.output(out, any_learns(x, context, layer), [=, &pass](const Tensor& gradient) {
+  return pass.output(out, Uses(x, context, layer), [=, &pass](const Tensor& gradient) {
     undo_bias(pass, gradient, out, *layer.bias, Activation::kRelu);
     const auto backward = [&](const Var& input, const Matrix& incoming, const auto& columns) {
       if (learns(layer.weight))

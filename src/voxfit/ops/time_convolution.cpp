@@ -66,7 +66,7 @@ Tensor unfolded(const Pass& pass, const Var& x, const Packing& packing, Taps tap
 
 Var depthwise_convolution(Pass& pass, const Var& x, const Packing& packing, Affine layer, int past) {
   const Depthwise op{pass, packing, *layer.weight, past, false};
-  return pass.output(op.convolve(x.value, pointer(layer.bias->value), 1), any_learns(x, layer),
+  return pass.output(op.convolve(x.value, pointer(layer.bias->value), 1), Uses(x, layer),
                      [op, x, layer](const Tensor& gradient) {
                        add_column_sums(op.pass.device, gradient, layer.bias->gradient);
                        op.backward(x, gradient);
@@ -83,7 +83,7 @@ Var add_memory(Pass& pass, const Var& residual, const Var& x, const Packing& pac
   };
   const Tensor out = op.convolve(x.value, nullptr, 1);
   drop_twice(out, residual.value, out);
-  return pass.output(out, any_learns(residual, x, block.weight),
+  return pass.output(out, Uses(residual, x, block.weight),
                      [op, x, drop_twice, stream = residual.gradient](Tensor gradient) {
                        const Tensor dropped = op.pass.empty(gradient.sizes());
                        drop_twice(gradient, {}, dropped);
@@ -98,7 +98,7 @@ Var rectified_convolution(Pass& pass, const Var& x, const Packing& packing, Affi
   const Tensor out = pass.empty({x.rows(), layer.weight->shape[0]}, pass.operand_type);
   gemm(pass.device, unfolded(pass, x, packing, taps), Matrix(layer.weight->operand).transposed(), out);
   add_bias(pass, out, *layer.bias, Activation::kRelu);
-  return pass.output(out, any_learns(x, layer), [=, &pass](const Tensor& gradient) {
+  return pass.output(out, Uses(x, layer), [=, &pass](const Tensor& gradient) {
     undo_bias(pass, gradient, out, *layer.bias, Activation::kRelu);
     const Tensor patches = unfolded(pass, x, packing, taps);
     add_weight_gradient(pass, *layer.weight, gradient, patches);
@@ -121,7 +121,7 @@ Var upsample(Pass& pass, const Var& x, Affine layer) {
   const Tensor out = pass.empty({x.rows() * sums / width, width}, pass.operand_type);
   gemm(pass.device, x.value, Matrix(layer.weight->operand).transposed(), Matrix(out).shaped(x.rows(), sums));
   add_bias(pass, out, *layer.bias, Activation::kNone);
-  return pass.output(out, any_learns(x, layer), [&pass, x, layer, sums](const Tensor& gradient) {
+  return pass.output(out, Uses(x, layer), [&pass, x, layer, sums](const Tensor& gradient) {
     add_column_sums(pass.device, gradient, layer.bias->gradient);
     product_backward(pass, x, *layer.weight, Matrix(gradient).shaped(x.rows(), sums));
   });

@@ -150,7 +150,7 @@ Var transducer_loss(Pass& pass, const Var& frames, const Var& states, const Alig
   alignments.require_classes(output.weight->shape[0]);
   const TransducerLoss op(pass, pass.with_gradient(frames), pass.with_gradient(states), alignments, output,
                           activation);
-  return pass.output(op.forward(), true, op);
+  return pass.output(op.forward(), Uses(frames, states, output), op);
 }
 
 }  // namespace voxfit

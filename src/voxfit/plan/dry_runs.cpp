@@ -38,10 +38,10 @@ DryRuns::DryRuns(const Task& task, Hardware hardware, Purpose purpose, ExampleSi
   const double along_input = marginal(2 * input, target) - corner;
   const double along_target = marginal(input, 2 * target) - corner;
   const double twist = std::max(0.0, marginal(2 * input, 2 * target) - corner - along_input - along_target);
-  per_pair_ = twist / static_cast<double>(input * target);
-  per_input_ = std::max(0.0, along_input - twist) / static_cast<double>(input);
-  per_target_ = std::max(0.0, along_target - twist) / static_cast<double>(target);
-  per_example_ = std::max(1.0, corner - cost({input, target}));
+  cost_.per_pair = twist / static_cast<double>(input * target);
+  cost_.per_input = std::max(0.0, along_input - twist) / static_cast<double>(input);
+  cost_.per_target = std::max(0.0, along_target - twist) / static_cast<double>(target);
+  cost_.per_example = std::max(1.0, corner - cost({input, target}));
 }
 
 int64_t DryRuns::peak_bytes(std::span<const Example> examples, Strategy strategy) const {
@@ -50,10 +50,10 @@ int64_t DryRuns::peak_bytes(std::span<const Example> examples, Strategy strategy
   return dry.peak_bytes();
 }
 
-double DryRuns::cost(ExampleSize size) const {
-  const auto input = static_cast<double>(size.input);
-  const auto target = static_cast<double>(size.target);
-  return per_example_ + per_input_ * input + per_target_ * target + per_pair_ * input * target;
+void DryRuns::watch(TapeWatcher* watcher) const {
+  const DryRun dry;
+  run_micro_batch(task_, hardware_, purpose_, stand_in(std::vector(2, Example{.size = {16, 4}}), {}), 1,
+                  watcher);
 }
 
 std::vector<Strategy> DryRuns::ladder(int64_t room) const {

@@ -14,6 +14,17 @@ constexpr TileRange tile_range(Device device) {
   return device == Device::kCpu ? TileRange{kMiB, 8 * kMiB} : TileRange{16 * kMiB, 512 * kMiB};
 }
 
+// The bytes that one more example adds to a large micro-batch, roughly. Its time goes much the same way.
+struct CostModel {
+  double per_example = 0, per_input = 0, per_target = 0, per_pair = 0;
+
+  double operator()(ExampleSize size) const {
+    const auto input = static_cast<double>(size.input);
+    const auto target = static_cast<double>(size.target);
+    return per_example + per_input * input + per_target * target + per_pair * input * target;
+  }
+};
+
 // What a micro-batch takes beyond the model's state, found by running the model's own code without its
 // kernels.
 class DryRuns {
@@ -32,8 +43,12 @@ class DryRuns {
   // If positive, steps run in groups of at most so many examples, which are never split or joined.
   int64_t group_size() const { return purpose_ == Purpose::kTrain ? task_.group_size() : 0; }
 
-  // A quick estimate of the bytes that one more example adds to a large micro-batch.
-  double cost(ExampleSize size) const;
+  // Shows the watcher the backward pass of a small micro-batch, whose size is the same for every worker.
+  void watch(TapeWatcher* watcher) const;
+
+  int blocks() const { return blocks_; }
+  const CostModel& cost_model() const { return cost_; }
+  double cost(ExampleSize size) const { return cost_(size); }
 
   int64_t input_bytes(ExampleSize size) const {
     return size.input * task_.input_width() * int64_t{sizeof(float)};
@@ -48,7 +63,7 @@ class DryRuns {
   Hardware hardware_;
   Purpose purpose_;
   int blocks_ = 0;
-  double per_example_ = 0, per_input_ = 0, per_target_ = 0, per_pair_ = 0;
+  CostModel cost_;
 };
 
 }  // namespace voxfit

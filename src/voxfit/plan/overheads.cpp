@@ -34,8 +34,9 @@ int64_t settled(Key job, int64_t measured) {
 
 }  // namespace
 
-int64_t obtainable_bytes(Device device) {
-  if (device == Device::kCpu) return obtainable_host_bytes();
+int64_t obtainable_bytes(Device device, int local_workers) {
+  if (device == Device::kCpu)
+    return resident_bytes() + (obtainable_host_bytes() - resident_bytes()) / local_workers;
   // The bare context, which is at least half of the overhead, is already on the card.
   return std::min(card::total_bytes(), card::free_bytes() + card::reserved_bytes() + kCardOverheadBytes / 2);
 }

@@ -11,8 +11,9 @@ namespace voxfit {
 // What a command holds however its steps are split, in bytes.
 struct FixedCosts {
   int64_t weights = 0, gradients = 0, optimizer = 0;
-  int64_t process = 0;  // host memory that is not a tensor: the interpreter, libraries, the index, threads
-  int64_t card = 0;     // GPU memory that is not the allocator's: the context, and libraries' code
+  int64_t process = 0;   // host memory that is not a tensor: the interpreter, libraries, the index, threads
+  bool sharded = false;  // the optimizer is this worker's part of it
+  int64_t card = 0;      // GPU memory that is not the allocator's: the context, and libraries' code
 };
 
 // On a CPU, `device` is the whole process's, and `host` is not used.

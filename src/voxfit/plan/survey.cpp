@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "voxfit/plan/frontier.h"
+#include "voxfit/plan/sharing.h"
 
 namespace voxfit {
 namespace {
@@ -83,13 +84,21 @@ Survey::Survey(const Task& task, Hardware hardware, const Workload& work)
       largest_group = std::max(largest_group, ceil_div(count, ceil_div(count, size)));
     if (first_steps.size() < kSampledSteps) first_steps.push_back(*step);
     heaviest.offer(cost, step->before.steps, *step);
-    largest_step_input = std::max(largest_step_input, input);
+    largest_step_input = std::max(largest_step_input, std::min(input, input / work.workers * 3 / 2));
     input_share = std::max(input_share, static_cast<double>(input) / cost);
   }
   const Dataset& dataset = work.steps.dataset();
   for (int64_t id = 0; step && id < dataset.size(); ++id) note({.id = id, .size = dataset.largest_size(id)});
   if (step) largest_group = std::max(largest_group, dry_runs.group_size());
   heaviest_steps = heaviest.items();
+  const Sharing evenly{dry_runs.cost_model(), dry_runs.group_size(), std::vector(work.workers, 1.0)};
+  for (std::vector<Step>* sampled : {&first_steps, &heaviest_steps}) {
+    for (Step& own : *sampled) {
+      const auto lists = evenly.share_of(std::exchange(own.examples, {}), 0);
+      for (const std::vector<Example>& list : lists)
+        own.examples.insert(own.examples.end(), list.begin(), list.end());
+    }
+  }
 
   Highest<Demand> measured(kListedExamples);
   const auto measure = [&](const Example& example) {

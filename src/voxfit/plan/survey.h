@@ -10,6 +10,7 @@ struct Workload {
   Steps steps;
   Purpose purpose;
   Progress start;
+  int workers = 1;
 };
 
 // What a walk over a workload's steps finds, from sizes alone.
@@ -27,7 +28,7 @@ struct Survey {
   Workload workload;
   int64_t largest_group = 1;
   DryRuns dry_runs;
-  std::vector<Step> first_steps, heaviest_steps;
+  std::vector<Step> first_steps, heaviest_steps;              // with several workers, one's share of each
   std::vector<Demand> costliest;                              // as a unit; the first is the costliest of all
   int64_t largest_example_input = 0, largest_step_input = 0;  // bytes
   double input_share = 0;                                     // input bytes for each byte of activations

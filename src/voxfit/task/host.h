@@ -2,14 +2,26 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "voxfit/base/settings.h"
 #include "voxfit/data/tokenizer.h"
 
 namespace voxfit {
 
+// This process's place among those that train together.
+struct Workers {
+  int rank = 0, size = 1;
+  int local_size = 1;              // on its machine
+  std::vector<std::string> hosts;  // by rank
+  // The names of two c10d process groups: one over Gloo, and one for the device that trains, which may be the
+  // same.
+  std::string host_group, device_group;
+};
+
 // What the program around the library lends it. All are called on the thread that runs the command.
 struct Host {
+  Workers workers;
   TokenizerLibraries tokenizers;
 
   // For language models, whose tokenizers are all Hugging Face's. Writes the tokenizer that the `tokens`

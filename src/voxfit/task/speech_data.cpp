@@ -74,10 +74,14 @@ void SpeechData::load_vocabulary(const Path& run_folder) {
   if (!cmvn_.empty()) front_end_.use_cmvn(Cmvn::read(stored_file(run_folder, kFeaturesStem), bins()));
 }
 
-void SpeechData::save_vocabulary(const Path& run_folder) {
+void SpeechData::measure_features() {
+  if (!cmvn_.empty() && !front_end_.cmvn())
+    front_end_.use_cmvn(front_end_.measure_cmvn(sample_of(*training_)));
+}
+
+void SpeechData::save_vocabulary(const Path& run_folder) const {
   store_file(run_folder, kTokensStem, vocabulary_file_.extension(), read_file(vocabulary_file_));
   if (cmvn_.empty()) return;
-  if (!front_end_.cmvn()) front_end_.use_cmvn(front_end_.measure_cmvn(sample_of(*training_)));
   store_file(run_folder, kFeaturesStem, ".mvn", front_end_.cmvn()->text());
 }
 

@@ -25,7 +25,8 @@ class SpeechData {
 
   void learn_vocabulary(const DataSource& training);
   void load_vocabulary(const Path& run_folder);
-  void save_vocabulary(const Path& run_folder);
+  void measure_features();  // if their statistics are to be learned
+  void save_vocabulary(const Path& run_folder) const;
 
   const FrontEnd& front_end() const { return front_end_; }
   int64_t bins() const { return front_end_.width(); }

@@ -80,10 +80,11 @@ std::vector<std::vector<Example>> groups_of(const std::vector<Example>& examples
 }
 
 Outcome run_micro_batch(const Task& task, Hardware hardware, Purpose purpose, const MicroBatch& batch,
-                        float loss_weight) try {
+                        float loss_weight, TapeWatcher* watcher) try {
   Pass pass(hardware.device, hardware.operand_type, purpose == Purpose::kTrain, batch.strategy);
   if (purpose != Purpose::kTrain) return task.predict(pass, batch, purpose == Purpose::kEvaluate);
   pass.loss_weight = loss_weight;
+  pass.watcher = watcher;
   const Var losses = task.losses(pass, batch);
   pass.backward(losses);
   return {download<float>(losses.value), {}};

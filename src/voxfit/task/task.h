@@ -94,8 +94,10 @@ class Task {
   // After one of those, if the model will be trained: declares what only its loss needs.
   virtual void declare_for_training() {}
 
-  // Called before the first step of a run.
-  virtual void save_vocabulary(const Path& run_folder) = 0;
+  // Before the first step, on every worker: finds what is learned from the data but takes too long for a
+  // plan.
+  virtual void begin_training() {}
+  virtual void save_vocabulary(const Path& run_folder) const = 0;
 
   virtual std::unique_ptr<Dataset> open(const DataSource& source) = 0;
 
@@ -143,6 +145,6 @@ struct Hardware {
 // The one way in which a micro-batch meets the model, in a dry run as in a real one. Training adds the
 // gradient of loss_weight * the sum of the losses to the parameters' gradients.
 Outcome run_micro_batch(const Task& task, Hardware hardware, Purpose purpose, const MicroBatch& batch,
-                        float loss_weight = 1);
+                        float loss_weight = 1, TapeWatcher* watcher = nullptr);
 
 }  // namespace voxfit

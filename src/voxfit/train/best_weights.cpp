@@ -31,7 +31,7 @@ std::vector<int64_t> BestWeights::ranking(const RunFolder& run, int64_t count, i
 void BestWeights::offer(const RunFolder& run, int64_t step, const Parameters& parameters) const {
   if (!wanted() || std::ranges::count(ranking(run, keep_, step), step) == 0) return;
   std::filesystem::create_directories(run.best_weights_at(step).parent_path());
-  write_safetensors(run.best_weights_at(step), parameters.stored(parameters.weights()));
+  write_weights(run.best_weights_at(step), parameters);
 }
 
 void BestWeights::prune(const RunFolder& run) const {
@@ -55,8 +55,9 @@ std::string BestWeights::average(const RunFolder& run) const {
                 ". checkpoint=average uses them.");
 }
 
-Path BestWeights::file_for(const RunFolder& run, const std::string& choice) const {
-  if (choice == "last") return run.newest_weights();
+Path BestWeights::file_for(const RunFolder& run, const std::string& choice,
+                           const RunFolder::Notice& notice) const {
+  if (choice == "last") return run.newest_checkpoint(false, notice).weights();
   const std::vector<int64_t> best = ranking(run, 1);
   if (choice == "best" && !best.empty()) return run.best_weights_at(best.front());
   if (choice == "average" && exists(run.average_weights())) return run.average_weights();

@@ -27,7 +27,7 @@ class BestWeights {
   std::string average(const RunFolder& run) const;
 
   // The file that the `checkpoint` setting names.
-  Path file_for(const RunFolder& run, const std::string& choice) const;
+  Path file_for(const RunFolder& run, const std::string& choice, const RunFolder::Notice& notice) const;
 
  private:
   // The best `count` of the steps whose weights are stored and of `candidate`. Of equals, the later is

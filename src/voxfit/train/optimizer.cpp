@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "voxfit/ops/buffers.h"
+#include "voxfit/train/safetensors.h"
 
 namespace voxfit {
 
@@ -11,20 +12,34 @@ namespace {
 // The share of a step in a running statistic, as in PyTorch's BatchNorm.
 constexpr float kStatisticsMomentum = 0.1F;
 
+Tensor part_of(const Tensor& flat, kernels::Span span) {
+  return flat.narrow(0, span.begin, span.end - span.begin);
+}
+
 }  // namespace
 
-Optimizer::Optimizer(Settings& settings)
-    : name_(settings.choice("optimizer.name", {"adamw", "adam", "sgd"})),
+Optimizer::Optimizer(Settings& settings, Team& team)
+    : team_(team),
+      name_(settings.choice("optimizer.name", {"adamw", "adam", "sgd"})),
       beta1_(settings.number("optimizer.beta1", 0.9, 0, 0.99999)),
       beta2_(settings.number("optimizer.beta2", 0.98, 0, 0.99999)),
       epsilon_(settings.number("optimizer.epsilon", 1e-8, 1e-30, 1)),
       weight_decay_(settings.number("optimizer.weight_decay", 0.01, 0)),
       clip_(settings.number("optimizer.clip", 5, 0)) {}
 
-void Optimizer::allocate(const Parameters& parameters, Device device, bool moments_on_host) {
+// Shards are whole flat rows, and the first is the largest.
+kernels::Span Optimizer::shard_of(int worker) const {
+  const int64_t rows = parameters_->trained_size() / kernels::kFlatRow;
+  const auto start = [&](int64_t shard) { return ceil_div(rows * shard, shards_) * kernels::kFlatRow; };
+  return {start(worker % shards_), start(worker % shards_ + 1)};
+}
+
+void Optimizer::allocate(Parameters& parameters, Device device, bool moments_on_host, int shards) {
+  shards_ = shards;
   device_ = device;
   parameters_ = &parameters;
-  const int64_t size = parameters.trained_size();
+  const auto [first, end] = shard_of(team_.rank());
+  const int64_t size = end - first;
   const auto moments = [&] {
     Tensor tensor = (moments_on_host ? allocate_shared : voxfit::allocate)({size}, at::kFloat, device);
     fill_zero(moments_on_host ? Device::kCpu : device, tensor);
@@ -37,19 +52,38 @@ void Optimizer::allocate(const Parameters& parameters, Device device, bool momen
     row_decays.insert(row_decays.end(), ceil_div(parameter.value.numel(), kernels::kFlatRow),
                       name_ != "adamw" || parameter.shape.size() > 1 ? 1 : 0);
   }
-  buffers_ = {parameters.weights().narrow(0, 0, size),   parameters.operands().narrow(0, 0, size),
-              parameters.gradients().narrow(0, 0, size), moments(),
-              name_ == "sgd" ? Tensor() : moments(),     upload(row_decays, device)};
+  buffers_ = {parameters.weights().narrow(0, first, size),
+              parameters.operands().narrow(0, first, size),
+              parameters.gradients().narrow(0, first, size),
+              moments(),
+              name_ == "sgd" ? Tensor() : moments(),
+              upload(std::vector(row_decays.begin() + first / kernels::kFlatRow,
+                                 row_decays.begin() + end / kernels::kFlatRow),
+                     device)};
   norm_partials_ = voxfit::allocate({norm_partials(size)}, at::kFloat, device);
-  statistics_ = parameters.weights().narrow(0, size, parameters.statistics_size());
-  statistic_sums_ = parameters.gradients().narrow(0, size, parameters.statistics_size());
+  statistics_ = parameters.weights().narrow(0, parameters.trained_size(), parameters.statistics_size());
+  statistic_sums_ = parameters.gradients().narrow(0, parameters.trained_size(), parameters.statistics_size());
 }
 
 double Optimizer::gradient_norm(double loss_scale) const {
-  return flat_norm(device_, buffers_.gradients, static_cast<float>(1 / loss_scale), norm_partials_);
+  // Unsharded, the leader's figure counts: machines of different kinds may round it differently.
+  const double own =
+      is_sharded() || team_.leads()
+          ? flat_norm(device_, buffers_.gradients, static_cast<float>(1 / loss_scale), norm_partials_)
+          : 0;
+  return team_.size() == 1 ? own : std::sqrt(team_.sum(own * own));
 }
 
 void Optimizer::update(const Update& step) const {
+  update_shard(step);
+  if (!is_sharded()) return;
+  discard_gradient();
+  for (int worker = 0; worker < shards_; ++worker)
+    team_.broadcast(part_of(parameters_->weights(), shard_of(worker)), worker);
+  parameters_->round_operands();
+}
+
+void Optimizer::update_shard(const Update& step) const {
   const auto narrow = [](double value) { return static_cast<float>(value); };
   const float scale =
       narrow((clip_ > 0 && step.gradient_norm > clip_ ? clip_ / step.gradient_norm : 1) / step.loss_scale);
@@ -73,11 +107,40 @@ void Optimizer::update(const Update& step) const {
 
 void Optimizer::discard_gradient() const { fill_zero(device_, parameters_->gradients()); }
 
-std::vector<NamedTensor> Optimizer::moments() const {
-  std::vector<NamedTensor> all =
-      parameters_->stored(buffers_.first_moments, name_ == "sgd" ? ".momentum_buffer" : ".exp_avg");
-  std::ranges::move(parameters_->stored(buffers_.second_moments, ".exp_avg_sq"), std::back_inserter(all));
-  return all;
+std::vector<std::pair<Tensor, std::string>> Optimizer::moments() const {
+  if (name_ == "sgd") return {{buffers_.first_moments, ".momentum_buffer"}};
+  return {{buffers_.first_moments, ".exp_avg"}, {buffers_.second_moments, ".exp_avg_sq"}};
+}
+
+void Optimizer::write_moments(const Path& file) const {
+  const Tensor room = parameters_->gradients().narrow(0, 0, parameters_->trained_size());
+  std::vector<TensorGroup> groups;
+  for (const auto& moment : moments()) {
+    const auto gather = [this, &room, own = moment.first] {
+      if (!is_sharded()) return;
+      copy_bytes(buffers_.gradients.data_ptr(), own.data_ptr(), static_cast<int64_t>(own.nbytes()), device_);
+      for (int worker = 0; worker < shards_; ++worker)
+        team_.broadcast(part_of(room, shard_of(worker)), worker);
+    };
+    groups.push_back({parameters_->stored(is_sharded() ? room : moment.first, moment.second), gather});
+    if (!team_.leads()) gather();
+  }
+  if (team_.leads()) write_safetensors(file, groups);
+  if (is_sharded()) discard_gradient();
+}
+
+void Optimizer::read_moments(const Path& file, bool may_lack_rows) const {
+  const Tensor room = parameters_->gradients().narrow(0, 0, parameters_->trained_size());
+  for (const auto& [own, suffix] : moments()) {
+    const std::vector<NamedTensor> tensors = parameters_->stored(room, suffix);
+    if (may_lack_rows) {
+      read_first_weights(file, tensors);
+    } else {
+      read_safetensors(file, tensors);
+    }
+    copy_bytes(own.data_ptr(), buffers_.gradients.data_ptr(), static_cast<int64_t>(own.nbytes()), device_);
+    discard_gradient();
+  }
 }
 
 }  // namespace voxfit

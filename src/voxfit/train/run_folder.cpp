@@ -8,7 +8,7 @@
 #include <fstream>
 #include <iomanip>
 
-#include "voxfit/train/safetensors.h"
+#include "voxfit/train/json_files.h"
 
 namespace voxfit {
 namespace {
@@ -20,26 +20,9 @@ constexpr const char* kStepLog = "metrics.jsonl";
 constexpr const char* kValidationLog = "valid.jsonl";
 constexpr const char* kCheckpoints = "checkpoints";
 constexpr const char* kBest = "best";
-constexpr const char* kWeightsFile = "model.safetensors";
-constexpr const char* kMomentsFile = "optimizer.safetensors";
 constexpr const char* kUnnamedCheckpoint = ".incomplete";
 constexpr std::string_view kCheckpointPrefix = "step-";
 constexpr size_t kKeptCheckpoints = 2;
-
-// Calls `use` with a file's JSON; what is missing from it or of the wrong type means that the file is
-// damaged.
-template <class Use>
-auto with_json(const Path& file, Use use) {
-  try {
-    return use(Json::parse(read_file(file)));
-  } catch (const Json::exception& error) {
-    throw InputError(file.string(), ": is damaged (", error.what(), "). Restore it from a copy.");
-  }
-}
-
-void write_json(const Path& file, const Json& value) {
-  write_file(file, value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
-}
 
 std::string name_at(int64_t step) { return concat(kCheckpointPrefix, std::setfill('0'), std::setw(8), step); }
 
@@ -100,15 +83,21 @@ Json RunFolder::settings() const {
   });
 }
 
-std::optional<Path> RunFolder::newest_checkpoint() const {
-  const std::map<int64_t, Path> found = checkpoints_in(path_);
-  return found.empty() || !holds_run() ? std::nullopt : std::optional(found.rbegin()->second);
-}
+bool RunFolder::has_checkpoint() const { return holds_run() && !checkpoints_in(path_).empty(); }
 
-Path RunFolder::newest_weights() const {
-  const std::optional<Path> checkpoint = newest_checkpoint();
-  if (!checkpoint) throw InputError(path_.string(), ": has no checkpoint yet. Train it first.");
-  return *checkpoint / kWeightsFile;
+Checkpoint RunFolder::newest_checkpoint(bool with_moments, const Notice& notice) const {
+  if (!has_checkpoint()) throw InputError(path_.string(), ": has no checkpoint yet. Train it first.");
+  const std::map<int64_t, Path> all = checkpoints_in(path_);
+  std::string damage;
+  for (auto entry = all.rbegin(); entry != all.rend(); ++entry) {
+    Checkpoint checkpoint(entry->second);
+    const std::string own = checkpoint.damage(with_moments);
+    if (own.empty() && !damage.empty())
+      notice(concat(damage, "Going back to the checkpoint of step ", entry->first, "."));
+    if (own.empty()) return checkpoint;
+    damage += own + "\n";
+  }
+  throw InputError(damage, "The run has no sound checkpoint, and is left as it is.");
 }
 
 std::map<int64_t, Path> RunFolder::best_weights() const { return by_step(path_ / kBest, ".safetensors"); }
@@ -122,29 +111,6 @@ void RunFolder::for_each_validation(const std::function<void(const Json&)>& use)
   for (std::string line; std::getline(file, line);) {
     if (const Json entry = Json::parse(line, nullptr, false); entry.contains("step")) use(entry);
   }
-}
-
-TrainingState RunFolder::read_state(const Path& checkpoint) {
-  return with_json(checkpoint / "state.json", [](const Json& state) {
-    const Json& plan = state.at("plan");
-    const Json change = state.value("block_change", Json::object());
-    return TrainingState{{state.at("step"), state.at("examples_consumed")},
-                         state.at("updates"),
-                         state.at("loss_scale"),
-                         state.at("steps_at_scale"),
-                         state.at("data_fingerprint"),
-                         state.value("block", int64_t{0}),
-                         {change.value("epoch", int64_t{-1}), change.value("old_block", int64_t{0}),
-                          change.value("shift", int64_t{0})},
-                         plan.at("basis"),
-                         {plan.at("room"), plan.at("ceiling"), plan.at("input_bytes")}};
-  });
-}
-
-void RunFolder::read_tensors(const Path& checkpoint, const Parameters& parameters,
-                             const Optimizer& optimizer) {
-  read_safetensors(checkpoint / kWeightsFile, parameters.stored(parameters.weights()));
-  read_safetensors(checkpoint / kMomentsFile, optimizer.moments());
 }
 
 RunWriter::RunWriter(Path path) : path_(std::move(path)) {
@@ -180,6 +146,12 @@ void RunWriter::begin(const Json& settings, int64_t step) {
   write_json(path_ / kRunFile, {{"format", RunFolder::kFormat}, {"settings", settings}});
   cut_after(path_ / kStepLog, step);
   cut_after(path_ / kValidationLog, step);
+  for (const auto& [own_step, later] : checkpoints_in(path_)) {
+    if (own_step <= step) continue;
+    const Path aside = path_ / kCheckpoints / ("damaged-" + name_at(own_step));
+    fs::remove_all(aside);
+    fs::rename(later, aside);
+  }
   if (fs::exists(path_ / kBest)) AtomicFile::remove_leftovers(path_ / kBest);
   fs::remove(folder().average_weights());
   for (const auto& [own_step, file] : folder().best_weights()) {
@@ -192,28 +164,15 @@ void RunWriter::log_validation(const Json& line) const { append(path_ / kValidat
 
 void RunWriter::save(const TrainingState& state, const Parameters& parameters,
                      const Optimizer& optimizer) const {
-  if (checkpoints_in(path_).contains(state.progress.steps)) return;
   const Path unnamed = path_ / kCheckpoints / kUnnamedCheckpoint;
   fs::remove_all(unnamed);
   fs::create_directories(unnamed);
-  write_safetensors(unnamed / kWeightsFile, parameters.stored(parameters.weights()));
-  write_safetensors(unnamed / kMomentsFile, optimizer.moments());
-  write_json(unnamed / "state.json", {{"step", state.progress.steps},
-                                      {"examples_consumed", state.progress.consumed},
-                                      {"updates", state.updates},
-                                      {"loss_scale", state.loss_scale},
-                                      {"steps_at_scale", state.steps_at_scale},
-                                      {"data_fingerprint", state.data_fingerprint},
-                                      {"block", state.block},
-                                      {"block_change",
-                                       {{"epoch", state.block_change.epoch},
-                                        {"old_block", state.block_change.old_block},
-                                        {"shift", state.block_change.shift}}},
-                                      {"plan",
-                                       {{"basis", state.plan_basis},
-                                        {"room", state.limits.room},
-                                        {"ceiling", state.limits.ceiling},
-                                        {"input_bytes", state.limits.input_bytes}}}});
+  try {
+    Checkpoint(unnamed).write(state, parameters, optimizer);
+  } catch (const Error&) {
+    fs::remove_all(unnamed);
+    throw;
+  }
   sync_to_disk(path_ / kStepLog);
   fs::rename(unnamed, path_ / kCheckpoints / name_at(state.progress.steps));
   sync_to_disk(path_ / kCheckpoints);

@@ -114,14 +114,16 @@ class Reader {
 
 }  // namespace
 
-void write_safetensors(const Path& path, const std::vector<NamedTensor>& tensors) {
+void write_safetensors(const Path& path, const std::vector<TensorGroup>& groups) {
   nlohmann::json header = {{"__metadata__", {{"format", "pt"}}}};
   uint64_t end = 0;
-  for (const NamedTensor& entry : tensors) {
-    header[entry.name] = {{"dtype", "F32"},
-                          {"shape", entry.tensor.sizes().vec()},
-                          {"data_offsets", {end, end + entry.tensor.nbytes()}}};
-    end += entry.tensor.nbytes();
+  for (const TensorGroup& group : groups) {
+    for (const NamedTensor& entry : group.tensors) {
+      header[entry.name] = {{"dtype", "F32"},
+                            {"shape", entry.tensor.sizes().vec()},
+                            {"data_offsets", {end, end + entry.tensor.nbytes()}}};
+      end += entry.tensor.nbytes();
+    }
   }
   std::string text = header.dump();
   text.resize(round_up(std::ssize(text), kLengthBytes), ' ');
@@ -131,18 +133,25 @@ void write_safetensors(const Path& path, const std::vector<NamedTensor>& tensors
   file.write({reinterpret_cast<const char*>(&length), kLengthBytes});
   file.write(text);
   std::string buffer;
-  for (const NamedTensor& entry : tensors) {
-    for_pieces(entry.tensor, [&](const Tensor& piece) {
-      buffer.resize(piece.nbytes());
-      if (piece.is_contiguous()) {
-        copy_bytes(buffer.data(), piece.data_ptr(), std::ssize(buffer), home_of(piece));
-      } else {
-        at::from_blob(buffer.data(), piece.sizes()).copy_(piece);
-      }
-      file.write(buffer);
-    });
+  for (const TensorGroup& group : groups) {
+    group.fill();
+    for (const NamedTensor& entry : group.tensors) {
+      for_pieces(entry.tensor, [&](const Tensor& piece) {
+        buffer.resize(piece.nbytes());
+        if (piece.is_contiguous()) {
+          copy_bytes(buffer.data(), piece.data_ptr(), std::ssize(buffer), home_of(piece));
+        } else {
+          at::from_blob(buffer.data(), piece.sizes()).copy_(piece);
+        }
+        file.write(buffer);
+      });
+    }
   }
   file.commit();
+}
+
+void write_weights(const Path& path, const Parameters& parameters) {
+  write_safetensors(path, {TensorGroup{parameters.stored(parameters.weights())}});
 }
 
 void read_safetensors(const Path& path, const std::vector<NamedTensor>& tensors) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -11,8 +12,15 @@ namespace voxfit {
 // Files of named tensors in the safetensors format. Values stream between the file and the tensors through a
 // small buffer, so nothing here makes a second copy.
 
+// Tensors whose values are there once `fill` has run.
+struct TensorGroup {
+  std::vector<NamedTensor> tensors;
+  std::function<void()> fill = [] {};
+};
+
 // In fp32.
-void write_safetensors(const Path& path, const std::vector<NamedTensor>& tensors);
+void write_safetensors(const Path& path, const std::vector<TensorGroup>& groups);
+void write_weights(const Path& path, const Parameters& parameters);
 
 // Fills the tensors from any floating type. One that is missing or misshapen in the file is an InputError.
 // Names in the file may start as PyTorch's wrappers make them, with "module." for one.

@@ -1,5 +1,6 @@
 #include "voxfit/train/trainer.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <iomanip>
@@ -35,13 +36,18 @@ std::string suspects(const Dataset& dataset, const StepResult& result) {
 
 class Loop {
  public:
-  Loop(const Trainer& parts, TrainingState& state)
-      : parts_(parts), steps_(parts.training.workload.steps), state_(state), good_state_(state) {}
+  Loop(const Trainer& parts, TrainingState& state, bool saved)
+      : parts_(parts),
+        team_(parts.runner.team()),
+        steps_(parts.training.workload.steps),
+        state_(state),
+        good_state_(state),
+        saved_step_(saved ? state.progress.steps : -1) {}
 
   Trainer::Summary run() {
     const StopSignal signal;
     try {
-      while (steps_.share_done(state_.progress) < 1 && StopSignal::received() == 0) {
+      while (steps_.share_done(state_.progress) < 1 && !is_told_to_stop()) {
         take_step();
         const bool last = steps_.share_done(state_.progress) >= 1;
         const bool epoch_ends = parts_.each_epoch && state_.progress.consumed % steps_.dataset().size() == 0;
@@ -51,11 +57,11 @@ class Loop {
       }
     } catch (const Stopped&) {  // NOLINT(bugprone-empty-catch): the save below is the response
     } catch (...) {
-      save(good_state_);
+      if (parts_.writer != nullptr && !parts_.optimizer.is_sharded()) save_if_possible();
       throw;
     }
     save(state_);
-    summary_.stopped_by = StopSignal::received();
+
     return summary_;
   }
 
@@ -66,6 +72,12 @@ class Loop {
 
     bool finite() const { return std::isfinite(norm) && std::isfinite(result.loss_sum()); }
   };
+
+  // A signal to any worker stops all, at the same step.
+  bool is_told_to_stop() {
+    summary_.stopped_by = static_cast<int>(std::ranges::max(team_.each(StopSignal::received())));
+    return summary_.stopped_by != 0;
+  }
 
   // An overflow of fp16's gradient is cured by a lower scale, so the step is done again rather than lost.
   Attempt compute_gradient() {
@@ -106,8 +118,10 @@ class Loop {
       skips_in_a_row_ = 0;
       return;
     }
-    parts_.host.notice(concat("Step ", state_.progress.steps, " is skipped, and the weights are untouched: ",
-                              suspects(steps_.dataset(), attempt.result), "."));
+    if (team_.leads())
+      parts_.host.notice(concat(
+          "Step ", state_.progress.steps,
+          " is skipped, and the weights are untouched: ", suspects(steps_.dataset(), attempt.result), "."));
     const bool learned_nothing = state_.updates == 0 && steps_.share_done(state_.progress) >= 1;
     if (++skips_in_a_row_ == kMostSkipsInARow || learned_nothing) {
       throw Error(skips_in_a_row_, " steps in a row were not finite. The run is saved as it was at step ",
@@ -122,7 +136,9 @@ class Loop {
     const double loss = result.loss_sum() / result.denominator;
     const Device device = parts_.hardware.device;
     const int64_t peak =
-        device == Device::kCpu ? peak_resident_bytes() : kCardOverheadBytes + take_peak_tensor_bytes(device);
+        device == Device::kCpu
+            ? peak_resident_bytes()
+            : kCardOverheadBytes + (team_.size() > 1 ? kCardLinkBytes : 0) + take_peak_tensor_bytes(device);
     summary_.last_step = {{"step", state_.progress.steps},
                           {"loss", loss},
                           {"grad_norm", attempt.norm},
@@ -133,7 +149,7 @@ class Loop {
                           {"micro_batches", result.micro_batches},
                           {"peak_bytes", peak}};
     if (!attempt.finite()) summary_.last_step["skipped"] = true;
-    parts_.writer.log_step(summary_.last_step);
+    if (parts_.writer != nullptr) parts_.writer->log_step(summary_.last_step);
 
     // The figures on screen are averages over about the last 20 steps.
     constexpr double kMemory = 0.95;
@@ -153,28 +169,42 @@ class Loop {
 
   // A resume would not return to the last validation, so a signal does not cut it short.
   void validate(bool last) {
-    const Json scores = evaluate(parts_.task, parts_.runner, *parts_.validation, parts_.host, [last] {
-      if (!last && StopSignal::received() != 0) throw Stopped();
+    const Json scores = evaluate(parts_.task, parts_.runner, *parts_.validation, parts_.host, [this, last] {
+      if (!last && is_told_to_stop()) throw Stopped();
     });
     summary_.last_validation = {{"step", state_.progress.steps}};
     summary_.last_validation.update(scores);
-    parts_.writer.log_validation(summary_.last_validation);
+    if (parts_.writer == nullptr) return;
+    parts_.writer->log_validation(summary_.last_validation);
     parts_.host.notice(concat("Validation at step ", state_.progress.steps, ": ", describe_scores(scores)));
-    parts_.best.offer(parts_.writer.folder(), state_.progress.steps, parts_.task.parameters());
+    parts_.best.offer(parts_.writer->folder(), state_.progress.steps, parts_.task.parameters());
     if (!last) return;
-    if (const std::string averaged = parts_.best.average(parts_.writer.folder()); !averaged.empty())
+    if (const std::string averaged = parts_.best.average(parts_.writer->folder()); !averaged.empty())
       parts_.host.notice(averaged);
   }
 
-  void save(const TrainingState& state) const {
-    parts_.writer.save(state, parts_.task.parameters(), parts_.optimizer);
-    if (state.progress.steps == state_.progress.steps) parts_.best.prune(parts_.writer.folder());
+  void save(const TrainingState& state) {
+    if (state.progress.steps <= saved_step_) return;
+    parts_.save(state);
+    saved_step_ = state.progress.steps;
+    if (parts_.writer != nullptr && saved_step_ == state_.progress.steps)
+      parts_.best.prune(parts_.writer->folder());
+  }
+
+  void save_if_possible() {
+    try {
+      save(good_state_);
+    } catch (const Error& error) {
+      parts_.host.notice(concat("The last steps could not be saved: ", error.what()));
+    }
   }
 
   const Trainer& parts_;
+  Team& team_;
   const Steps& steps_;
   TrainingState& state_;
   TrainingState good_state_;  // after the last step that changed the weights
+  int64_t saved_step_;
   int skips_in_a_row_ = 0;
   double recent_work_ = 0, recent_seconds_ = 0, recent_loss_ = 0, recent_denominator_ = 0;
   Trainer::Summary summary_;
@@ -182,6 +212,13 @@ class Loop {
 
 }  // namespace
 
-Trainer::Summary Trainer::train(TrainingState& state) const { return Loop(*this, state).run(); }
+Trainer::Summary Trainer::train(TrainingState& state, bool saved) const {
+  return Loop(*this, state, saved).run();
+}
+
+void Trainer::save(const TrainingState& state) const {
+  if (writer == nullptr) return Checkpoint::help(optimizer);
+  writer->save(state, task.parameters(), optimizer);
+}
 
 }  // namespace voxfit

@@ -16,7 +16,7 @@ struct Trainer {
   StepRunner& runner;
   const Survey& training;
   const Survey* validation;  // may be null
-  const RunWriter& writer;
+  const RunWriter* writer;   // the leader's; null for the other workers
   const Host& host;
   const BestWeights& best;
   int64_t save_every, valid_every;
@@ -28,7 +28,11 @@ struct Trainer {
   };
 
   // To the end of the run, or until a signal. However it ends, it first saves all finished steps.
-  Summary train(TrainingState& state) const;
+  // Of a team, it saves after an error only if the leader holds all that a checkpoint needs. `saved` says
+  // whether `state` has a checkpoint already.
+  Summary train(TrainingState& state, bool saved = false) const;
+
+  void save(const TrainingState& state) const;
 };
 
 // Where fp16's loss scale starts. Other types have a scale of 1.

@@ -63,7 +63,7 @@ Tensor OpCheck::mask(const std::vector<int64_t>& lengths, int64_t width, Dropout
 Tensor OpCheck::run(const Op& op, const Tensor& out_gradient, Strategy strategy) {
   Pass pass(test_device(), type(), true, strategy);
   const Var out = op(pass);
-  const Var loss = pass.output(pass.empty({1, 1}), true, [&](const Tensor& /*one*/) {
+  const Var loss = pass.output(pass.empty({1, 1}), Uses(out), [&](const Tensor& /*one*/) {
     out.gradient->add(on_device(out_gradient.view(out.value.sizes()), out.value.scalar_type()));
   });
   pass.backward(loss);

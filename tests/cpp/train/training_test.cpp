@@ -49,8 +49,10 @@ std::vector<Model> models() {
        conformer(
            {{"predictor", "stateless"}, {"predictor_width", 24}, {"joint", "relu"}, {"joint_width", 40}})},
       {"BiCif", paraformer("bicif"), {{"features.stride", 2}}},
-      {"Contextual", paraformer("contextual"), {{"loss.hotword_group", 3}}},
-      {"Seaco", paraformer("seaco"), {{"freeze", "encoder.encoders0,decoder.after_norm"}}},
+      {"Contextual", paraformer("contextual"), {{"loss.hotword_group", 3}, {"features.stack", 2}}},
+      {"Seaco",
+       paraformer("seaco"),
+       {{"freeze", "encoder.encoders0,decoder.after_norm"}, {"features.mel_bins", 20}}},
       {"Ctc", conformer({{"family", "ctc"}, {"subsampling", 2}})},
       {"LstmAdditive",
        {{"encoder", "lstm"},
@@ -227,7 +229,7 @@ class NonFinite : public Training {
             session.runner(),
             session.planner->surveys().front(),
             nullptr,
-            writer,
+            &writer,
             host,
             session.best,
             1,
@@ -250,7 +252,7 @@ TEST_P(NonFinite, OneBadStepIsSkippedWithItsExamplesNamed) {
 TEST_P(NonFinite, IfItPersistsTheRunStopsAtTheLastGoodCheckpoint) {
   EXPECT_THAT([&] { train(10); }, testing::ThrowsMessage<Error>(HasSubstr("as it was at step 2")));
   EXPECT_TRUE(weights.back().equal(weights[1]));
-  EXPECT_EQ(RunFolder::read_state(RunFolder(folder / "run").newest_checkpoint().value()).progress.steps, 2);
+  EXPECT_EQ(RunFolder(folder / "run").newest_checkpoint(false, {}).read_state().progress.steps, 2);
 }
 
 INSTANTIATE_TEST_SUITE_P(Of, NonFinite, testing::Values(models().front()),

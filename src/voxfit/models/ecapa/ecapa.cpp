@@ -50,7 +50,7 @@ class Ecapa final : public Task {
   void inherit_vocabulary(const Path& /*run_folder*/, const DataSource& training) override {
     learn_vocabulary(training);
   }
-  void save_vocabulary(const Path& run_folder) override { data_.save_speakers(run_folder); }
+  void save_vocabulary(const Path& run_folder) const override { data_.save_speakers(run_folder); }
 
   void declare_for_training() override {
     const int64_t classes = std::max<int64_t>(data_.classes(), 1);

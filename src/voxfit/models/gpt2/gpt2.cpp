@@ -46,7 +46,7 @@ class Gpt2 final : public Task {
     declare_for_vocabulary();
   }
 
-  void save_vocabulary(const Path& run_folder) override { data_.save_vocabulary(run_folder); }
+  void save_vocabulary(const Path& run_folder) const override { data_.save_vocabulary(run_folder); }
 
   std::unique_ptr<Dataset> open(const DataSource& source) override {
     if (source.purpose == Purpose::kPredict)

@@ -34,7 +34,8 @@ class Paraformer final : public Task {
     declare_for_vocabulary();
   }
 
-  void save_vocabulary(const Path& run_folder) override { data_.save_vocabulary(run_folder); }
+  void begin_training() override { data_.measure_features(); }
+  void save_vocabulary(const Path& run_folder) const override { data_.save_vocabulary(run_folder); }
 
   std::unique_ptr<Dataset> open(const DataSource& source) override {
     return data_.open(source, [this](const Utterance& utterance) -> std::string {

@@ -105,19 +105,25 @@ struct BatchNormSums {
 
 // In place: g = gain * inverse_deviation * (g - share * (sum(g) + n * sum(g n))). The share is 1 / rows, or
 // zero if the statistics are not the rows' own.
+//
+// A column that is constant, as all are in a group of silence, passes nothing back. Its true slope is 1 /
+// sqrt(epsilon), which thirty layers would multiply to infinity.
 template <class T>
 struct BatchNormBackward {
   static constexpr Team kTeam = Team::kColumns;
   NormalizedColumns<T> in;
   T* gradient;
-  const float* sums;
+  const float *sums, *variance;
   float share;
 
   template <class Lanes>
   VOXFIT_INLINE void operator()(Lanes lanes, int64_t row) const {
     T* own = gradient + row * in.width;
     lanes.each(in.width, [&](int c) {
-      store(own[c], in.gain[c] * in.inverse_deviation[c] *
+      constexpr float kRounding = 1e-10F;
+      const float varies =
+          variance[c] > (share > 0 ? kRounding * in.mean[c] * in.mean[c] : -1.0F) ? 1.0F : 0.0F;
+      store(own[c], varies * in.gain[c] * in.inverse_deviation[c] *
                         (load(own[c]) - share * (sums[c] + in(row, c) * sums[in.width + c])));
     });
   }

@@ -1,0 +1,1 @@
+"""Several workers: their places, their launcher, their process groups, and the doctor of their links."""
