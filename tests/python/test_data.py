@@ -168,14 +168,50 @@ def test_the_encoding_is_never_the_locales(locale, tmp_path, monkeypatch):
     assert voxfit("check", CTC, {**data, "data.encoding": "gbk"}).result["unknown_share"] == 0
 
 
-def test_a_speaker_model_skips_unreadable_audio(tmp_path):
+def test_a_speaker_model_skips_bad_clips_and_their_trials(tmp_path):
     for speaker in ("ann", "bob"):
         (tmp_path / "people" / speaker).mkdir(parents=True)
         clips(tmp_path / "people" / speaker, a=1, b=1)
     (tmp_path / "people/bob/c.wav").touch()
-    run = {"data.train": tmp_path / "people", "out": tmp_path / "run", "batch": 4, "steps": 1, "threads": 2}
-    voxfit("train", "ecapa-tiny", {**run, "data.skip_bad": "true"})
-    assert places(metrics(tmp_path / "run", "left_out.jsonl")) == [("c.wav", 0, "empty audio")]
+    clips(tmp_path / "people/ann", tick=0.01)
+    (tmp_path / "trials").write_text(
+        "1 ann/a.wav ann/b.wav\n0 ann/a.wav bob/a.wav\n0 ann/tick.wav bob/a.wav\n"
+    )
+    data = {
+        "data.train": tmp_path / "people",
+        "data.valid": tmp_path / "people",
+        "data.trials": tmp_path / "trials",
+    }
+    run = {"out": tmp_path / "run", "batch": 4, "steps": 1, "threads": 2, "data.skip_bad": "true"}
+    assert voxfit("train", "ecapa-tiny", {**data, **run}).result["valid"]["trials"] == 2
+    assert set(places(metrics(tmp_path / "run", "left_out.jsonl"))) == {
+        ("c.wav", 0, "empty audio"),
+        ("tick.wav", 0, "audio too short"),
+        ("trials", 3, "unusable trial"),
+    }
+
+
+def test_a_language_model_skips_bad_lines_only_while_it_can_list_them(tmp_path):
+    good = json.dumps({"text": "to be or not to be " * 200}) + "\n"
+    data = {"data.train": tmp_path / "text.jsonl", "data.skip_bad": "true"}
+    data["data.train"].write_text(good + "{broken\n" + good)
+    assert places(voxfit("check", "gpt2-tiny", data).result["left_out"]) == [
+        ("text.jsonl", 2, "unusable line")
+    ]
+    data["data.train"].write_text(good + "{broken\n" * 1001)
+    voxfit("check", "gpt2-tiny", data, status=2)
+
+
+def test_kospeech_files_train_as_they_are(tmp_path):
+    (tmp_path / "1.pcm").write_bytes(np.random.default_rng(0).bytes(32000))
+    (tmp_path / "transcripts.txt").write_text("1.pcm\t아 네\t4 3 5\n", encoding="utf-8")
+    (tmp_path / "labels.csv").write_text(
+        "id,char,freq\n0,<pad>,0\n1,<sos>,0\n2,<eos>,0\n3, ,9\n4,아,5\n5,네,4\n", encoding="utf-8"
+    )
+    data = {"data.train": tmp_path / "transcripts.txt", "tokens": tmp_path / "labels.csv"}
+    voxfit("train", CTC, {**SMALL, **data, "out": tmp_path / "run", "batch": 1, "steps": 1})
+    assert column(tmp_path / "run", "work") == [1]
+    assert voxfit("plan", tmp_path / "run").result["costliest"][0]["tokens"] == 3
 
 
 def test_public_corpora_measure_as_they_are_published():

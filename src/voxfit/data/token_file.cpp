@@ -162,7 +162,9 @@ TokenFile::TokenFile(const Source& source, const std::function<void(int64_t)>& p
   table_ = CacheTable::open(path);
   if (!table_ || table_->summary().source != stamp.bits) {
     const auto fail = [&](int64_t line, const std::string& cause) {
-      if (faults_.size() < kMostFaults) faults_.push_back({source.corpus, line, cause, "unusable line"});
+      // Later lines would be left out unlisted, so the last that is listed cannot be skipped.
+      if (faults_.size() < kMostFaults)
+        faults_.push_back({source.corpus, line, cause, "unusable line", faults_.size() + 1 < kMostFaults});
     };
     Builder builder(source, path, progress);
     for_each_document(

@@ -9,6 +9,7 @@
 #include "voxfit/base/units.h"
 #include "voxfit/data/json_input.h"
 #include "voxfit/data/line_reader.h"
+#include "voxfit/data/token_table.h"
 #include "voxfit/data/vocabulary.h"
 
 namespace voxfit {
@@ -128,6 +129,7 @@ std::string learned_vocabulary_json(const std::string& unit, const std::vector<s
 }
 
 std::unique_ptr<Tokenizer> read_text_vocabulary(const Path& file) {
+  if (auto tokens = read_token_table(file)) return plain_vocabulary(file, std::move(*tokens));
   LineReader lines(file);
   std::vector<Entry> entries = read_entries(lines);
   // Scores are logarithms of probabilities or negated ranks, so a positive number means ids.

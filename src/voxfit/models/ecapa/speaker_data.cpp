@@ -159,8 +159,8 @@ void SpeakerData::save_speakers(const Path& run_folder) const {
 std::unique_ptr<Dataset> SpeakerData::open(const DataSource& source, int64_t fewest_frames,
                                            int64_t embedding_width) {
   if (source.purpose == Purpose::kTrain) {
-    auto crops =
-        std::make_unique<Crops>(*this, training_ ? *training_ : index_of(source.manifest, Needs::kSpeaker));
+    const Index index = training_ ? *training_ : index_of(source.manifest, Needs::kSpeaker);
+    auto crops = std::make_unique<Crops>(*this, index.without(source.left_out));
     if (crops->largest_size(0).input < fewest_frames)
       throw InputError("crop gives ", crops->largest_size(0).input, " frames, but the model needs ",
                        fewest_frames, ". Lengthen it.");
@@ -173,7 +173,8 @@ std::unique_ptr<Dataset> SpeakerData::open(const DataSource& source, int64_t few
   };
   if (!source.given.empty()) return audio_files(front_end_, std::move(check), source.given);
   const bool scored = source.purpose == Purpose::kEvaluate;
-  const Index index = index_of(source.manifest, scored && trials_.empty() ? Needs::kSpeaker : Needs::kAudio);
+  const Index index = index_of(source.manifest, scored && trials_.empty() ? Needs::kSpeaker : Needs::kAudio)
+                          .without(source.left_out);
   if (!scored) return std::make_unique<IndexedSpeech>(front_end_, std::move(check), index);
   return std::make_unique<TrialSet>(front_end_, std::move(check), index,
                                     Trials(index, trials_, corpus_.encoding), embedding_width);

@@ -88,11 +88,14 @@ Trials::Trials(const Index& index, const Path& list, const std::string& encoding
   } else {
     read(index, list, encoding);
   }
-  if (!faults_.empty() || index.size() == 0) return;
+  if (index.size() == 0) return;
   int64_t targets = 0;
   for_each([&](int64_t /*enrol*/, int64_t /*test*/, bool is_target) { targets += is_target ? 1 : 0; });
   const std::string file = list.empty() ? index.manifest() : list.string();
-  if (targets == 0 || targets == size()) {
+  if (targets > 0 && targets < size()) return;
+  // What is left without the bad lines cannot be scored.
+  for (Fault& fault : faults_) fault.skippable = false;
+  if (faults_.empty()) {
     faults_.push_back(
         {file, 0,
          concat(file, ": gives ", targets, " pairs of one speaker and ", size() - targets,
@@ -117,7 +120,8 @@ void Trials::read(const Index& index, const Path& list, const std::string& encod
   LineReader lines(list, encoding);
   for (std::optional<Line> line; faults_.size() < kMostFaults && (line = lines.next_filled());) {
     const auto fail = [&](const std::string& message) {
-      faults_.push_back({list, line->number, message, "unusable trial"});
+      // Reading stops at the last fault that is listed, so that one cannot be skipped.
+      faults_.push_back({list, line->number, message, "unusable trial", faults_.size() + 1 < kMostFaults});
     };
     const std::string text = normalize_text(line->text);
     const std::vector<std::string_view> words = split_words(text);
