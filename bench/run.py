@@ -2,8 +2,10 @@
 
 import argparse
 
+import indexing
 import joint_loss
 import planning
+import side_by_side
 import training
 
 if __name__ == "__main__":
@@ -11,5 +13,7 @@ if __name__ == "__main__":
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     device = parser.parse_args().device
     joint_loss.compare(device)
+    side_by_side.report(device)
     training.report(device)
     planning.report(device)
+    indexing.report()

@@ -103,6 +103,11 @@ def _run(
         )
 
     merged = session.stored_settings(run_folder) | {"out": run_folder} | settings | own
+    if place.size > 1 and number(own, "devices", place.size) not in (place.size, place.local_size):
+        return refusal(
+            f"devices is {own['devices']}, but the launcher has started {place.local_size} of {place.size} "
+            "workers on this machine. Start one for each device, and leave devices out."
+        )
     if command == "train" and place.size > 1:
         return session.train(place, merged, console, lambda team: request.send(console, team))
     if command == "train" and not given and number(merged, "devices", 1) != 1:

@@ -4,7 +4,14 @@ import re
 import sys
 from pathlib import Path
 
-TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt", "vocab.txt"]
+TOKENIZER_FILES = [
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "vocab.json",
+    "merges.txt",
+    "vocab.txt",
+    "added_tokens.json",
+]
 _FUNASR_FILES = ["configuration.json", "config.yaml", "model.pt", "tokens.*", "am.mvn", "seg_dict"]
 _MODEL_FILES = ["config.json", "model.safetensors", *TOKENIZER_FILES, *_FUNASR_FILES]
 _MODELSCOPE_OWNERS = ("iic/", "damo/")
@@ -26,6 +33,12 @@ def model(name: str, revision: str | None = None) -> Path:
     folder = _from_hugging_face(name, _MODEL_FILES, revision)
     if not any((folder / weights).exists() for weights in ("model.safetensors", "model.pt")):
         _from_hugging_face(name, ["pytorch_model.bin"], revision)
+    if not any(
+        (folder / weights).exists() for weights in ("model.safetensors", "model.pt", "pytorch_model.bin")
+    ):
+        raise ValueError(
+            f"{name} has no model.safetensors, pytorch_model.bin or model.pt. Weights in shards are not read."
+        )
     return folder
 
 

@@ -42,12 +42,17 @@ class Sources:
             and "tokens" in self.overrides
         ):
             funasr_model.require_extension(Path(settings["tokens"]), str(self.overrides["tokens"]))
+        merged = settings | self.overrides
         if (
             settings.get("model.family") == "gpt2"
-            and settings.get("weights")
-            and not (settings | self.overrides).get("tokens")
+            and "model.vocab_size" in settings
+            and not merged.get("tokens")
         ):
-            raise ValueError(f"{recipe}: has weights but no tokenizer. Add tokens=, with its file or hub id.")
+            raise ValueError(f"{recipe}: has no tokenizer. Add tokens=, with its file or hub id.")
+        if self.trains and settings and not merged.get("weights") and (funasr_words or Path(recipe).is_dir()):
+            self.notice("The model's folder has no weights, so they start at random.")
+        if "model.variant" in settings and settings.get("weights") and not merged.get("features.cmvn"):
+            self.notice("The model has no am.mvn, so its features are not normalised.")
         holder = self.overrides if "weights" in self.overrides else settings
         if holder.get("weights"):
             holder["weights"] = str(torch_files.weights_of({"": Path(holder["weights"])}))
@@ -101,7 +106,7 @@ class Sources:
         settings |= trainer_checkpoint.settings_of(folder, settings)
         if not (settings | self.overrides)["schedule.decay"]:
             raise ValueError(
-                f"{folder}: its rate is not on a linear schedule. Set schedule.decay and schedule.warmup."
+                f"{folder}: its rate does not show its schedule. Set schedule.decay and schedule.warmup."
             )
         return settings | self._global_batch(folder, settings | self.overrides, None)
 

@@ -47,21 +47,32 @@ def _assemble(file: Path) -> dict[str, Any]:
             f"{file}: a language model needs a tokenizer.json, a vocab.json with merges.txt, or a vocab.txt."
         )
     if file.suffix.lower() == ".txt":
-        return _word_piece(file)
+        return _with_added_tokens(_word_piece(file), file.parent)
     content = read_json(file)
     if isinstance(content.get("model"), dict):
         return content
     merges = [line.split() for line in read_text(file.with_name("merges.txt")).split("\n")]
-    return _byte_pairs(content, [pair for pair in merges if len(pair) == 2 and pair[0] != "#version:"])
+    pairs = [pair for pair in merges if len(pair) == 2 and pair[0] != "#version:"]
+    return _with_added_tokens(_byte_pairs(content, pairs), file.parent)
+
+
+def _with_added_tokens(tokenizer: dict[str, Any], folder: Path) -> dict[str, Any]:
+    if (folder / "added_tokens.json").exists():
+        known = {token["content"] for token in tokenizer["added_tokens"]}
+        added = sorted((number, token) for token, number in read_json(folder / "added_tokens.json").items())
+        tokenizer["added_tokens"] += [
+            _added(token, number, False) for number, token in added if token not in known
+        ]
+    return tokenizer
+
+
+def _added(token: str, number: int, special: bool) -> dict[str, Any]:
+    manner = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    return {"id": number, "content": token, **manner, "special": special}
 
 
 def _tokenizer(model: dict[str, Any], special: Iterable[str], **parts: Any) -> dict[str, Any]:
-    manner = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
-    added = [
-        {"id": model["vocab"][token], "content": token, **manner}
-        for token in special
-        if token in model["vocab"]
-    ]
+    added = [_added(token, model["vocab"][token], True) for token in special if token in model["vocab"]]
     absent = dict.fromkeys(
         ["truncation", "padding", "normalizer", "pre_tokenizer", "post_processor", "decoder"]
     )

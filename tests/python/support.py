@@ -67,6 +67,10 @@ def column(run, key):
     return [line[key] for line in metrics(run)]
 
 
+def newest(run, name="model.safetensors"):
+    return max(run.glob("checkpoints/step-*")) / name
+
+
 def write_wav(path, samples, rate=16000):
     with wave.open(str(path), "wb") as file:
         file.setparams((1, 2, rate, 0, "NONE", ""))

@@ -142,9 +142,9 @@ def exported(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("export")
     model = write_model(folder / "model", configuration(request.param))
     # So that a seeded model says many things. FunASR's times slip after <unk>, and where Chinese follows an
-    # unfinished word.
+    # unfinished word. It also moves the pieces before a digit to the next word.
     unsaid = {"BiCifParaformer": [*CHARACTERS, "7"], "SeacoParaformer": ["he@@", "wor@@"]}.get(
-        request.param, []
+        request.param, ["7"]
     )
     for name, value in model.state_dict().items():
         if name.endswith("output_layer.weight"):

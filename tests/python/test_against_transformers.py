@@ -8,6 +8,8 @@ import torch
 from peer_support import assert_gradients_agree, first_step, gradients_of
 from support import column, metrics, only_when_full, shared, voxfit
 
+from voxfit import text_tokenizers
+
 transformers = pytest.importorskip("transformers")
 
 SMALL = {"n_layer": 2, "n_embd": 32, "n_head": 4, "n_positions": 32, "vocab_size": 300}
@@ -229,3 +231,11 @@ def test_fine_tuning_distilgpt2_gains_as_much_as_the_trainer(tmp_path):
     assert ours == pytest.approx(theirs, rel=0.02)
     voxfit("export", tmp_path / "run", {"out": tmp_path / "export"})
     assert perplexity(load(tmp_path / "export")[0], held_out) == pytest.approx(ours, rel=1e-3)
+
+
+def test_added_tokens_beside_a_vocabulary_stay_whole(tmp_path):
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nturn\n")
+    (tmp_path / "added_tokens.json").write_text(json.dumps({"<|turn|>": 6}))
+    text_tokenizers.write(str(tmp_path), tmp_path / "none", tmp_path / "ours.json")
+    ours = transformers.PreTrainedTokenizerFast(tokenizer_file=str(tmp_path / "ours.json"))
+    assert ours("turn<|turn|>").input_ids == [2, 5, 6, 3]

@@ -5,16 +5,12 @@ import time
 import zlib
 
 import pytest
-from support import FULL, arguments, column, on_cpu_only, voxfit
+from support import FULL, arguments, column, metrics, newest, on_cpu_only, voxfit
 from test_doctor import with_tmpfs
 from test_language_models import write_text
 from worker_support import by_hand, finish, steps_in
 
 RECIPE = "conformer-ctc-tiny"
-
-
-def newest(run, name="model.safetensors"):
-    return max(run.glob("checkpoints/step-*")) / name
 
 
 @on_cpu_only
@@ -42,7 +38,7 @@ def test_a_run_that_is_killed_at_random_moments_ends_with_the_unbroken_runs_weig
     for _ in range(kills):
         process = by_hand(arguments("train", "gpt2-tiny", settings | {"out": run}))
         reached = steps_in(run)
-        while draw.random() < 0.999 and steps_in(run) <= reached and process.poll() is None:
+        while steps_in(run) <= reached and process.poll() is None:
             time.sleep(0.002)
         time.sleep(draw.uniform(0, 0.05))
         process.kill()
@@ -114,3 +110,16 @@ def test_a_disk_that_fills_during_the_second_save_keeps_the_first(quick, tmp_pat
     assert [file.name for file in (quick["out"] / "checkpoints").iterdir()] == ["step-00000003"]
     assert "Resuming after step 3" in voxfit("train", RECIPE, settings).errors
     assert column(quick["out"], "loss") == pytest.approx(column(tmp_path / "unbroken", "loss"), rel=1e-2)
+
+
+def test_a_last_validation_that_failed_is_made_up_for(quick, corpus, tmp_path):
+    settings = quick | {"data.valid": corpus["data.valid"], "valid_every": 2, "average_best": 3}
+    voxfit("train", RECIPE, settings)
+    log, average = quick["out"] / "valid.jsonl", quick["out"] / "best" / "average.safetensors"
+    lines, averaged = log.read_text().splitlines(keepends=True), average.read_bytes()
+    for kept in (2, 3):
+        log.write_text("".join(lines[:kept]))
+        average.unlink()
+        voxfit("train", RECIPE, settings)
+        assert [line["step"] for line in metrics(quick["out"], "valid.jsonl")] == [2, 4, 6]
+        assert average.read_bytes() == averaged

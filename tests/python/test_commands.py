@@ -159,7 +159,7 @@ def test_check_lists_every_fault_by_line_and_train_stops_on_them(tmp_path):
         ({"model.heads": 5}, "model.heads is 5"),
         ({"model.vocab_size": 3}, "need 7"),
         ({"tokens": "bpe:3"}, "cannot be learned"),
-        ({"epochs": 2}, "exactly one"),
+        ({"epochs": 2}, "only one of them"),
     ],
 )
 def test_bad_settings_give_status_2_and_the_cause(settings, message, quick):

@@ -126,7 +126,7 @@ def test_a_resume_with_another_block_or_batch_keeps_its_place(change, settings):
 def test_validation_takes_the_same_memory_for_100_blocks_and_for_10000(trained_model, tmp_path):
     runs = [
         voxfit("eval", trained_model, {"data.valid": write_text(tmp_path / f"{lines}.txt", lines)})
-        for lines in (360, 36_000)
+        for lines in (400, 40_000)
         for _ in range(2)
     ]
     assert runs[1].result["examples"] >= 100
@@ -153,3 +153,17 @@ def test_the_reported_model_trains_validates_and_resumes_in_3_gib(tmp_path):
         print(done.peak_bytes / MIB, done.result, metrics(tmp_path / "run"))
         assert DEVICE != "cpu" or done.peak_bytes <= done.result["plan"]["peak_bytes"] <= 3072 * MIB
     assert [line["step"] for line in metrics(tmp_path / "run", "valid.jsonl")] == [1, 3]
+
+
+def test_padding_in_ready_ids_is_left_out_and_masked_labels_are_named(settings, tmp_path):
+    (tmp_path / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\n")
+    settings |= {"data.train": tmp_path / "ids.jsonl", "tokens": tmp_path / "vocab.txt"}
+    padded = {
+        "input_ids": [1] * 16 + [0] * 48,
+        "attention_mask": [1] * 16 + [0] * 48,
+        "labels": [1] * 16 + [-100] * 48,
+    }
+    settings["data.train"].write_text((json.dumps(padded) + "\n") * 10)
+    assert voxfit("check", "gpt2-tiny", settings).result["examples"] == 5
+    settings["data.train"].write_text(json.dumps(padded | {"labels": [-100] * 64}) + "\n")
+    assert "labels differs" in voxfit("check", "gpt2-tiny", settings, status=2).result["faults"][0]["message"]

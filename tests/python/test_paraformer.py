@@ -334,3 +334,26 @@ def test_the_large_model_trains_32_clips_in_5_gib(case, tmp_path):
     assert done.result["plan"]["parameters"] == 220_084_533
     assert column(tmp_path / "run", "examples") == [32, 32]
     assert DEVICE != "cpu" or done.peak_bytes <= done.result["plan"]["peak_bytes"] <= 5120 * MIB
+
+
+def test_learned_characters_spell_digits_and_punctuation_back(tmp_path):
+    manifest = noise_corpus(tmp_path, "clip", [(2, 1)])
+    write_manifest(manifest, [("clip0.wav", "hi, mp3 a b 20.")] * 8)
+    plain = {"augment.speeds": 1, "augment.time_masks": 0, "augment.freq_masks": 0, "dropout": 0}
+    settings = (
+        SIZES | plain | {"data.train": manifest, "tokens": "char", "out": tmp_path / "run", "steps": 200}
+    )
+    voxfit("train", "paraformer-tiny", settings | {"batch": 1, "optimizer.lr": 0.01})
+    (found,) = voxfit("transcribe", tmp_path / "run", {}, tmp_path / "clip0.wav").result["transcripts"]
+    assert found["text"] == "hi, mp3 a b 20."
+
+
+def test_weights_are_never_passed_over_in_silence(model, corpus, tmp_path):
+    moved = shutil.copytree(model, tmp_path / "model")
+    words = {"++model": model, "++train_data_set_list": corpus["data.train"], "++output_dir": moved}
+    assert "++init_param=" in voxfit("train", model, words, status=2).errors
+    settings = {"data.train": corpus["data.train"], "out": tmp_path / "run", "batch": 4}
+    voxfit("train", model, settings | {"steps": 1})
+    assert "Resuming" in voxfit("train", moved, settings | {"steps": 2}).errors
+    (moved / "model.pt").rename(moved / "model.pt.avg10")
+    assert "has model.pt.avg10, but no model.pt" in voxfit("plan", moved, settings, status=2).errors

@@ -1,10 +1,11 @@
 import json
+import shutil
 import signal
 import subprocess
 import time
 
 import pytest
-from support import DEVICE, arguments, column, metrics, noise_corpus, voxfit
+from support import DEVICE, arguments, column, metrics, newest, noise_corpus, voxfit
 
 TINY = "conformer-transducer-tiny"
 
@@ -16,10 +17,6 @@ def start(settings, until_step, recipe=TINY):
         assert process.poll() is None
         time.sleep(0.005)
     return process
-
-
-def newest(run, name):
-    return max((run / "checkpoints").glob("step-*")) / name
 
 
 @pytest.mark.parametrize(
@@ -123,6 +120,13 @@ def test_a_checkpoint_that_is_cut_short_is_named(quick):
     weights = newest(quick["out"], "model.safetensors")
     weights.write_bytes(weights.read_bytes()[:-100])
     assert (
-        "model.safetensors: is cut short"
-        in voxfit("eval", quick["out"], {"data.valid": quick["data.train"]}, status=2).errors
+        f"{weights}: " in voxfit("eval", quick["out"], {"data.valid": quick["data.train"]}, status=2).errors
     )
+
+
+def test_lent_weights_survive_a_first_save_that_failed(trained, tmp_path):
+    voxfit("train", trained, {"out": tmp_path, "steps": 1})
+    first = column(tmp_path, "loss")
+    shutil.rmtree(tmp_path / "checkpoints")
+    voxfit("train", tmp_path)
+    assert column(tmp_path, "loss") == pytest.approx(first, rel=1e-2)

@@ -255,3 +255,16 @@ def test_the_large_model_trains_a_group_of_64_in_2560_mib(voices, tmp_path):
             for memory in runs
         )
         assert_gradients_agree(small, large, 1e-5)
+
+
+def test_a_new_run_keeps_the_classes_only_of_the_same_speakers(run, voices, tmp_path):
+    clips = sorted(voices["data.train"].glob("*/*.wav"), reverse=True)
+    for name, prefix in [("same", ""), ("others", "other-")]:
+        rows = "".join(f"{clip}\t{prefix}{clip.parent.name}\n" for clip in clips)
+        (tmp_path / f"{name}.tsv").write_text("path\tspeaker\n" + rows)
+        done = voxfit(
+            "train", run, {"data.train": tmp_path / f"{name}.tsv", "out": tmp_path / name, "steps": 1}
+        )
+        assert ("classifier.weight starts anew" in done.errors) == (name == "others")
+    assert (tmp_path / "same" / "speakers.json").read_text() == (run / "speakers.json").read_text()
+    assert column(tmp_path / "same", "loss")[0] < column(tmp_path / "others", "loss")[0] / 2

@@ -21,8 +21,8 @@ def endless(quick):
     return quick | EXACT | {"steps": 100_000, "worker_timeout": 30}
 
 
-def started(settings):
-    launcher = by_hand(arguments("train", RECIPE, settings))
+def started(settings, before=()):
+    launcher = by_hand([*before, *arguments("train", RECIPE, settings)])
     wait_for_step(settings["out"], 3, launcher)
     return launcher
 
@@ -65,6 +65,16 @@ def test_a_dead_or_frozen_worker_is_named_and_the_leader_saves(number, words, en
     assert (endless["out"] / "checkpoints" / f"step-{steps_in(endless['out']):08}").exists()
 
 
+def test_a_worker_that_hangs_on_its_disk_is_named(endless):
+    """Nobody reads the pipe that stands in for the log, so opening it never returns."""
+    launcher = started(endless | {"devices": 2, "worker_timeout": 8})
+    os.mkfifo(endless["out"] / "pipe")
+    (endless["out"] / "pipe").replace(endless["out"] / "metrics.jsonl")
+    status, errors = finish(launcher, 60)
+    assert status == 1
+    assert f"Worker 0 on {HOST} is stuck" in errors
+
+
 def test_a_workers_own_error_reaches_the_user(endless, corpus, tmp_path):
     copy = shutil.copytree(corpus["data.train"].parent, tmp_path / "corpus")
     launcher = started(endless | {"devices": 2, "data.train": copy / "train.tsv"})
@@ -74,8 +84,10 @@ def test_a_workers_own_error_reaches_the_user(endless, corpus, tmp_path):
     assert "train7.wav" in errors
 
 
-def test_workers_end_with_their_launcher(endless):
-    launcher = started(endless | {"devices": 2})
+def test_workers_outlast_a_hang_up_under_nohup_but_not_their_launcher(endless):
+    launcher = started(endless | {"devices": 2}, ["nohup"])
+    launcher.send_signal(signal.SIGHUP)
+    wait_for_step(endless["out"], steps_in(endless["out"]) + 20, launcher)
     launcher.kill()
     finish(launcher, 10)
     voxfit("train", RECIPE, endless | {"steps": 2})

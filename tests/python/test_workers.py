@@ -141,9 +141,11 @@ def test_a_peers_batch_is_multiplied_by_the_workers_once(tmp_path):
     (tmp_path / "config.json").write_text(
         json.dumps({"n_layer": 1, "n_embd": 16, "n_head": 2, "vocab_size": 30})
     )
+    (tmp_path / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\n")
     file = tmp_path / "arguments.json"
     given = {
         "config_name": str(tmp_path / "config.json"),
+        "tokenizer_name": str(tmp_path / "vocab.txt"),
         "train_file": str(write_text(tmp_path / "train.txt", 100)),
     }
     file.write_text(

@@ -70,6 +70,15 @@ def write_yaml(file: Path, flat: Settings) -> None:
     file.write_text(yaml.safe_dump(nested, sort_keys=False, allow_unicode=True), encoding="utf-8")
 
 
+def refuse_other_weights(folder: Path, usual: str) -> None:
+    """For a folder without the usual file. Only one without any weights stands for an untrained model."""
+    for pattern in ("model*.pt*", "*.safetensors", "*model*.bin", "*.pb", "*.h5", "*.msgpack", "*.onnx"):
+        for file in sorted(folder.glob(pattern)):
+            raise ValueError(
+                f"{folder}: has {file.name}, but no {usual}. Save or copy the weights under that name."
+            )
+
+
 def require_values(file: Path, found: Settings, allowed: dict[str, tuple[Any, ...]]) -> None:
     """Refuses the options that voxfit does not build. A key that is absent has the first value allowed."""
     for key, values in allowed.items():

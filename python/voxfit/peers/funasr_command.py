@@ -138,6 +138,13 @@ def translate(
         raise ValueError(
             f"++train_conf.resume is false, but {settings['out']} holds a run. Choose another ++output_dir."
         )
+    out = Path(settings.get("out", ""))
+    resumes = config.get("train_conf.resume", True) and "out" in settings and "init_param" not in given
+    if resumes and (out / "model.pt").exists() and not (out / "run.json").exists():
+        raise ValueError(
+            f"{out} holds a run of FunASR's, which voxfit does not resume. To start from its weights, add "
+            f"++init_param={out / 'model.pt'}."
+        )
     notice(
         "FunASR's overrides became:\n"
         + "\n".join(_outcome(name, text, settings) for name, text in words.items())
@@ -185,9 +192,20 @@ def _training(config: Settings, file: Path) -> Settings:
     )
     if "device" in config:
         settings["device"] = str(config["device"]).partition(":")[0]
-    if isinstance(config.get("scp_file_list"), list):
-        settings.setdefault("data.train", config["scp_file_list"][0])
+    if isinstance(config.get("scp_file_list"), list) and "data.train" not in settings:
+        settings["data.train"] = _audio_list_of(config["scp_file_list"])
     return settings
+
+
+def _audio_list_of(files: list[Any]) -> str:
+    """Its texts are found by their name, so the second file must have that."""
+    audio = Path(str(files[0] if files else ""))
+    texts = audio.parent / audio.name.replace("wav.scp", "text")
+    if [Path(str(file)) for file in files[1:]] not in ([texts], [Path(f"{texts}.txt")]):
+        raise ValueError(
+            f"++scp_file_list must name a wav.scp and, beside it, {texts}.txt or {texts}. Rename the texts."
+        )
+    return str(audio)
 
 
 def _batches(config: Settings, model: Settings, workers: int) -> Settings:

@@ -11,6 +11,7 @@ from voxfit.peers.documents import (
     read_json,
     read_text,
     read_yaml,
+    refuse_other_weights,
     require_settings,
     require_values,
     write_json,
@@ -205,6 +206,8 @@ def settings_of(config: Settings, folder: Path) -> Settings:
         raise ValueError(
             f"{folder}: has no tokens.json or tokens.txt. Copy it from the model that this one came from."
         )
+    if config["init_param"] is None:
+        refuse_other_weights(folder, "model.pt")
     for name in _FILES:
         if config[name] is not None:
             settings[KEYS[name]] = str(Path(config[name]).absolute())

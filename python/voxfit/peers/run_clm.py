@@ -92,6 +92,10 @@ def settings_of(
         notice(f"{file}: these have no effect here: {', '.join(unused)}.")
 
     checkpoint = _checkpoint_of(arguments, file)
+    if not checkpoint and trainer_checkpoint.is_one(Path(str(arguments.get("model_name_or_path", file)))):
+        notice(
+            "The checkpoint lends only its weights. To go on with its run, name it as resume_from_checkpoint."
+        )
     settings = transformers_model.FINE_TUNING | _model_of(arguments, file, checkpoint)
     if checkpoint:
         own = trainer_checkpoint.settings_of(checkpoint, settings)
@@ -103,7 +107,7 @@ def settings_of(
 
 
 def _checkpoint_of(arguments: Settings, file: Path) -> Path | None:
-    """The one that is named, also as the model, or else the newest in output_dir."""
+    """The one that is named, or else the newest in output_dir."""
     out = Path(str(arguments.get("output_dir", "")))
     for name in (
         arguments[key] for key in _CHECKPOINT_KEYS if isinstance(arguments.get(key), str) and arguments[key]

@@ -24,6 +24,10 @@ def settings_of(folder: Path, model: Settings) -> Settings:
     )
     peak = number(options, "initial_lr", options["lr"])
     epochs = number(state, "num_train_epochs", 0)
+    was_at_peak = any(
+        line.get("learning_rate") == peak and line.get("step", step) < step
+        for line in state.get("log_history", [])
+    )
     return {
         "start.step": step,
         "start.epoch": epoch,
@@ -38,7 +42,7 @@ def settings_of(folder: Path, model: Settings) -> Settings:
             if abs(last_step * epoch / step - epochs) < 1e-3
             else {"steps": last_step, "epochs": None}
         ),
-    } | _linear_warmup(options["lr"] / peak if peak else 1, step, last_step)
+    } | _schedule(options["lr"] / peak if peak else 1, step, last_step, was_at_peak)
 
 
 def _groupings(names: list[str]) -> list[list[list[str]]]:
@@ -55,15 +59,19 @@ def _groupings(names: list[str]) -> list[list[list[str]]]:
     ]
 
 
-def _linear_warmup(factor: float, step: float, last_step: float) -> Settings:
+def _schedule(factor: float, step: float, last_step: float, was_at_peak: bool) -> Settings:
     """A checkpoint stores its rate but not its schedule. A linear one's warm-up is the whole number that
     gives that rate."""
+    if factor == 1:  # or else a warm-up ends just here
+        return {"schedule.decay": "constant" if was_at_peak else None}
+    if step == last_step:
+        return {}
     if factor > 0:
         after, within = last_step - (last_step - step) / factor, step / factor
         for warmup, is_possible in ((after, -1e-3 < after <= step), (within, step <= within < last_step)):
             if is_possible and abs(warmup - round(warmup)) < 1e-3:
                 return {"schedule.decay": "linear", "schedule.warmup": round(warmup)}
-    return {"schedule.decay": "constant" if factor == 1 else None}
+    return {"schedule.decay": None}
 
 
 def global_batch(folder: Path, blocks: int, on_each_device: int | None) -> int:

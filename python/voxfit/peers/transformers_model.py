@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from voxfit import text_tokenizers, torch_files
-from voxfit.peers.documents import Settings, read_json, require_values, write_json
+from voxfit.peers.documents import Settings, read_json, refuse_other_weights, require_values, write_json
 
 # Transformers' key: voxfit's key, and Transformers' default.
 _KEYS: dict[str, tuple[str, Any]] = {
@@ -66,6 +66,8 @@ def settings_of(folder: Path) -> Settings:
         raise ValueError(
             f"{folder}: has its weights in shards. Save them as one file, with a larger max_shard_size."
         )
+    else:
+        refuse_other_weights(folder, "model.safetensors")
     if tokenizer := text_tokenizers.file_in(folder):
         settings["tokens"] = str(tokenizer.absolute())
     return settings

@@ -28,6 +28,7 @@ def run(count: int, arguments: list[str]) -> Reply:
     """Each worker runs `voxfit` with these arguments."""
     from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
 
+    on_hang_up = signal.getsignal(signal.SIGHUP)  # which nohup may have set
     logging.getLogger("torch.distributed.elastic.multiprocessing.api").setLevel(logging.CRITICAL)
     with tempfile.TemporaryDirectory(prefix="voxfit-") as folder:
         shared = {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count), FOLDER_VARIABLE: folder}
@@ -46,8 +47,9 @@ def run(count: int, arguments: list[str]) -> Reply:
                 if Path(f"/proc/{process}").exists():
                     os.kill(process, number)
 
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, pass_on if number != signal.SIGHUP else signal.SIG_DFL)
+        signal.signal(signal.SIGINT, pass_on)
+        signal.signal(signal.SIGTERM, pass_on)
+        signal.signal(signal.SIGHUP, on_hang_up)
         try:
             return _outcome(_wait(workers, Path(folder)), _replies(Path(folder)))
         finally:

@@ -38,7 +38,8 @@ int64_t MemorySetting::resolve(int64_t total, int64_t obtainable) const {
 Takeover::Takeover(Settings& settings)
     : step(settings.integer("start.step", 0, 0)),
       epoch(settings.number("start.epoch", 0, 0, 1e9)),
-      moments(settings.path("start.moments")) {}
+      moments(settings.path("start.moments")),
+      run(settings.text("start.run")) {}
 
 Options::Options(Settings& settings, const Workers& own)
     : train(settings.path("data.train")),

@@ -30,6 +30,7 @@ struct Takeover {
   int64_t step;
   double epoch;  // with its fraction
   Path moments;
+  Path run;  // the other run that this one starts from, until it has a checkpoint of its own
 };
 
 // The settings that belong to no model.

@@ -14,7 +14,7 @@ constexpr std::array kMachineKeys{"device", "precision", "threads", "memory", "h
 constexpr std::array kCommandKeys{"out", "checkpoint", "scores", "prompt"};
 
 // Of a run's beginning, which is not that of another run that starts from it.
-constexpr std::array kOriginKeys{"weights", "start.step", "start.epoch", "start.moments"};
+constexpr std::array kOriginKeys{"weights", "start.step", "start.epoch", "start.moments", "start.run"};
 
 Json merged_settings(const Request& request) {
   Json values = request.run.empty() ? flattened(request.recipe) : RunFolder(request.run).settings();
@@ -38,6 +38,12 @@ Json merged_settings(const Request& request) {
 bool shapes_the_model(const std::string& key) {
   if (key == "features.dither" || key == "model.norm_group" || key.ends_with("dropout")) return false;
   return key == "tokens" || key == "seg_dict" || key.starts_with("model.") || key.starts_with("features.");
+}
+
+// A run has its own copies of these, so it does not matter where the model's folder now lies.
+bool is_a_moved_file(const std::string& key, const Json& before, const Json& now) {
+  if (key != "tokens" && key != "seg_dict" && key != "features.cmvn") return false;
+  return Path(before.get<std::string>()).filename() == Path(now.get<std::string>()).filename();
 }
 
 }  // namespace
@@ -66,6 +72,7 @@ void Session::compare_with(const Path& run, bool resuming) const {
   const Json now = stored_settings();
   for (const auto& [key, value] : now.items()) {
     if (!before.contains(key) || before[key] == value) continue;
+    if (resuming && is_a_moved_file(key, before[key], value)) continue;
     if (shapes_the_model(key) || (resuming && key == "freeze")) {
       throw InputError(run.string(), " was trained with ", key, "=", before[key], ", but it is now ", value,
                        ". Set it back, or train into another `out`.");

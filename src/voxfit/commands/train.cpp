@@ -117,6 +117,14 @@ void require_disk_space(const Session& session) {
                                " free, and the checkpoints will take up to ", format_bytes(3 * each), "."));
 }
 
+void tell_of_idle_workers(const Session& session) {
+  const int64_t group = std::max<int64_t>(session.task->group_size(), 1);
+  const int64_t units = ceil_div(std::ssize(session.training_steps().after({}).value().examples), group);
+  if (units >= session.team.size()) return;
+  session.host.notice(concat("A step has work for only ", units, " of the ", session.team.size(),
+                             " workers. Raise batch", group > 1 ? ", or lower model.norm_group." : "."));
+}
+
 Reply conclusion(const Options& options, const TrainingState& state, const Trainer::Summary& summary) {
   Reply reply{.result = {{"out", options.out.string()}, {"step", state.progress.steps}}};
   if (!summary.last_step.is_null()) reply.result["loss"] = summary.last_step["loss"];
@@ -154,9 +162,9 @@ Reply train(const Request& request, const Host& host) {
   // The vocabulary and the weights come from `out` when resuming, else from the run that is the recipe.
   const std::optional<Checkpoint> resumed = checkpoint_to_resume(session);
   std::error_code absent;
-  const bool from_other_run =
-      !resumed && !request.run.empty() && !std::filesystem::equivalent(request.run, options.out, absent);
-  const Path source = resumed ? options.out : (from_other_run ? request.run : "");
+  const bool names_other_run = !request.run.empty() && !equivalent(request.run, options.out, absent);
+  const Path source = resumed ? options.out : (names_other_run ? request.run : options.start.run);
+  const bool from_other_run = !resumed && !source.empty();
   if (!source.empty()) session.compare_with(source, resumed.has_value());
   const Path weights = from_other_run && options.weights.empty()
                            ? session.best.file_for(RunFolder(source), options.checkpoint, host.notice)
@@ -171,7 +179,10 @@ Reply train(const Request& request, const Host& host) {
   TrainingState state = resumed ? resumed_state(session, *resumed) : first_state(session);
   session.block_change = state.block_change;
   const double done = session.training_steps().share_done(state.progress);
-  if (done >= 1) {
+  const RunFolder run(options.out);
+  const bool lacks_validation = resumed && session.other && !run.was_validated_at(state.progress.steps);
+  if (done >= 1 && team.each(lacks_validation ? 1 : 0).front() == 0) {
+    if (team.leads() && !exists(run.average_weights())) session.best.average(run);
     team.part();
     return {kDone,
             {{"out", options.out.string()}, {"step", state.progress.steps}},
@@ -179,12 +190,13 @@ Reply train(const Request& request, const Host& host) {
                    state.progress.steps, ". Raise steps or epochs to go on.")};
   }
 
-  session.survey(state.progress, Purpose::kEvaluate);
+  session.survey(done < 1 ? state.progress : Progress{}, Purpose::kEvaluate);
   const Plan plan = plan_for(session, state);
   Reply planned = report_plan(session, plan, false);
   if (!plan.fits) return planned;
   if (team.leads()) host.notice(planned.text);
   if (team.leads()) require_disk_space(session);
+  if (team.leads()) tell_of_idle_workers(session);
   team.meet();
 
   session.allocate(plan);
@@ -210,7 +222,9 @@ Reply train(const Request& request, const Host& host) {
   state.limits = plan.limits;
 
   session.task->begin_training();
-  if (writer) writer->begin(session.stored_settings(), resumed ? state.progress.steps : 0);
+  Json stored = session.stored_settings();
+  if (from_other_run) stored["start.run"] = absolute(source).string();
+  if (writer) writer->begin(stored, resumed ? state.progress.steps : 0);
   if (writer && !resumed) session.task->save_vocabulary(options.out);
 
   const std::vector<Survey>& surveys = session.planner->surveys();
@@ -227,8 +241,7 @@ Reply train(const Request& request, const Host& host) {
                         options.save_every,
                         options.valid_every,
                         options.each_epoch};
-  // A run that is killed before its first checkpoint starts again from its settings, which do not name the
-  // other run.
+  // So that it no longer depends on the other run.
   if (from_other_run) trainer.save(state);
   const Trainer::Summary summary = trainer.train(state, resumed || from_other_run);
   team.part();

@@ -24,9 +24,35 @@ struct Document {
   std::vector<int64_t> ids;
 };
 
+std::vector<int64_t> ids_without_padding(const nlohmann::json& object) {
+  const nlohmann::json& ids = object["input_ids"];
+  const auto beside = [&](const char* key) {
+    const nlohmann::json* list = object.contains(key) ? &object[key] : nullptr;
+    if (list != nullptr && (!list->is_array() || list->size() != ids.size()))
+      throw InputError(key, " must be a list as long as input_ids.");
+    return list;
+  };
+  const nlohmann::json* mask = beside("attention_mask");
+  const nlohmann::json* labels = beside("labels");
+  std::vector<int64_t> kept;
+  for (size_t at = 0; at < ids.size(); ++at) {
+    if (mask != nullptr && ((*mask)[at] == 0 || (*mask)[at] == false)) continue;
+    if (labels != nullptr && (*labels)[at] != ids[at])
+      throw InputError("labels differs from input_ids at place ", at,
+                       ", but every token is trained on. Remove labels to accept that.");
+    kept.push_back(ids[at]);
+  }
+  return kept;
+}
+
 Document document_of(const std::string& line) {
-  const nlohmann::json object = parse_json(
-      line, [](const std::string& key) { return lower_case(key) == "text" || key == "input_ids"; });
+  nlohmann::json object = parse_json(line, [](const std::string& key) {
+    return lower_case(key) == "text" || key == "input_ids" || key == "attention_mask" || key == "labels";
+  });
+  if (object.is_object() && !object.contains("input_ids")) {
+    object.erase("attention_mask");
+    object.erase("labels");
+  }
   if (!object.is_object() || object.empty())
     throw InputError(
         R"(each line must be one object with "text" or "input_ids", such as {"text": "Once upon a time"}.)");
@@ -43,7 +69,7 @@ Document document_of(const std::string& line) {
   }
   if (!ids.is_array() || !std::ranges::all_of(ids, &nlohmann::json::is_number_integer))
     throw InputError("input_ids must be a list of whole numbers.");
-  return {"", ids.get<std::vector<int64_t>>()};
+  return {"", ids_without_padding(object)};
 }
 
 // Calls `use(line number, document)`, or `fail(line number, cause)`.

@@ -84,7 +84,7 @@ class BatchNormalization {
 Var batch_norm(Pass& pass, const Var& x, const BatchNorm& norm, int64_t examples) {
   require(x.width() == norm.weight->shape[0], "the input does not suit ", norm.weight->name);
   const BatchNormalization op(pass, x, norm, examples);
-  return pass.output(op.forward(), Uses(x, norm, norm.mean), op);
+  return pass.output(op.forward(), Uses(x, norm, norm.mean, norm.variance), op);
 }
 
 }  // namespace voxfit

@@ -21,8 +21,8 @@ struct StoredAs {
   std::vector<int64_t> axes;       // those of `shape`, in the order that memory has them; empty: the same
 };
 
-// What a file of first weights may lack.
-enum class Fit : uint8_t { kExact, kMoreRows, kOptional };
+// What a file of first weights may lack, or with kUnrelated has for another purpose.
+enum class Fit : uint8_t { kExact, kMoreRows, kOptional, kUnrelated };
 
 // Its tensors are views of flat buffers, which nn/parameters.h owns.
 struct Parameter {

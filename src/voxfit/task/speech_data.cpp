@@ -86,7 +86,8 @@ void SpeechData::save_vocabulary(const Path& run_folder) const {
 }
 
 std::unique_ptr<Dataset> SpeechData::open(const DataSource& source, UtteranceCheck check) {
-  if (!source.lengths.empty()) return listed_lengths(front_end_, std::move(check), source.lengths);
+  if (!source.lengths.empty())
+    return listed_lengths(front_end_, std::move(check), source.lengths, corpus_.encoding);
   const UtteranceCheck any_will_do = [](const Utterance&) { return ""; };
   if (!source.given.empty()) return audio_files(front_end_, any_will_do, source.given);
   const bool for_training = source.purpose == Purpose::kTrain;

@@ -90,10 +90,10 @@ class TranscribedSpeech final : public IndexedSpeech {
 
 class ListedLengths final : public SpeechDataset {
  public:
-  ListedLengths(const FrontEnd& front_end, UtteranceCheck check, Path path)
+  ListedLengths(const FrontEnd& front_end, UtteranceCheck check, Path path, const std::string& encoding)
       : SpeechDataset(front_end, std::move(check)),
         path_(std::move(path)),
-        lengths_(read_length_table(path_)) {}
+        lengths_(read_length_table(path_, encoding)) {}
 
   std::string name() const override { return path_; }
   int64_t size() const override { return std::ssize(lengths_); }
@@ -208,8 +208,9 @@ std::unique_ptr<Dataset> transcribed_speech(const FrontEnd& front_end, Utterance
                                              unknown_id, needs_all_tokens);
 }
 
-std::unique_ptr<Dataset> listed_lengths(const FrontEnd& front_end, UtteranceCheck check, Path table) {
-  return std::make_unique<ListedLengths>(front_end, std::move(check), std::move(table));
+std::unique_ptr<Dataset> listed_lengths(const FrontEnd& front_end, UtteranceCheck check, Path table,
+                                        const std::string& encoding) {
+  return std::make_unique<ListedLengths>(front_end, std::move(check), std::move(table), encoding);
 }
 
 std::unique_ptr<Dataset> audio_files(const FrontEnd& front_end, UtteranceCheck check,

@@ -83,7 +83,8 @@ class IndexedSpeech : public SpeechDataset {
 // become its `unknown_id`.
 std::unique_ptr<Dataset> transcribed_speech(const FrontEnd& front_end, UtteranceCheck check, Index index,
                                             Labels labels, int32_t unknown_id, bool needs_all_tokens);
-std::unique_ptr<Dataset> listed_lengths(const FrontEnd& front_end, UtteranceCheck check, Path table);
+std::unique_ptr<Dataset> listed_lengths(const FrontEnd& front_end, UtteranceCheck check, Path table,
+                                        const std::string& encoding);
 std::unique_ptr<Dataset> audio_files(const FrontEnd& front_end, UtteranceCheck check,
                                      const std::vector<Path>& files);
 

@@ -87,8 +87,10 @@ void Optimizer::update_shard(const Update& step) const {
   const auto narrow = [](double value) { return static_cast<float>(value); };
   const float scale =
       narrow((clip_ > 0 && step.gradient_norm > clip_ ? clip_ / step.gradient_norm : 1) / step.loss_scale);
+  const float fullness =
+      std::min(1.0F, static_cast<float>(step.examples) / static_cast<float>(step.usual_examples));
   if (statistics_.numel() > 0)
-    move_towards_mean(device_, statistics_, statistic_sums_, step.examples, kStatisticsMomentum);
+    move_towards_mean(device_, statistics_, statistic_sums_, step.examples, fullness * kStatisticsMomentum);
   if (name_ == "sgd")
     return momentum_update(device_, buffers_,
                            {scale, narrow(step.rate), narrow(beta1_), narrow(weight_decay_)});

@@ -27,8 +27,9 @@ class Optimizer {
 
   struct Update {
     double rate = 0, gradient_norm = 0, loss_scale = 1;
-    int64_t number = 1;    // from 1
-    int64_t examples = 1;  // in the step
+    int64_t number = 1;          // from 1
+    int64_t examples = 1;        // in the step
+    int64_t usual_examples = 1;  // a step with fewer, at the end of an epoch, moves the statistics less
   };
 
   // Leaves the gradient at zero.

@@ -106,6 +106,12 @@ Path RunFolder::best_weights_at(int64_t step) const {
 }
 Path RunFolder::average_weights() const { return path_ / kBest / "average.safetensors"; }
 
+bool RunFolder::was_validated_at(int64_t step) const {
+  bool found = false;
+  for_each_validation([&](const Json& line) { found |= line["step"] == step; });
+  return found;
+}
+
 void RunFolder::for_each_validation(const std::function<void(const Json&)>& use) const {
   std::ifstream file(path_ / kValidationLog, std::ios::binary);
   for (std::string line; std::getline(file, line);) {

@@ -38,6 +38,7 @@ class RunFolder {
   std::map<int64_t, Path> best_weights() const;  // by step
   Path best_weights_at(int64_t step) const;
   Path average_weights() const;
+  bool was_validated_at(int64_t step) const;
   void for_each_validation(const std::function<void(const Json&)>& use) const;
 
  private:

@@ -62,7 +62,9 @@ class Reader {
       if (grown)
         remarks.push_back(concat(name, " keeps its ", shape[0], " trained rows, and has ",
                                  tensor.size(0) - shape[0], " new."));
-      if (grown || shape == tensor.sizes()) {
+      if (lenient && fit == Fit::kUnrelated) {
+        remarks.push_back(concat(name, " starts anew, as the classes are others."));
+      } else if (grown || shape == tensor.sizes()) {
         copy(*found, name, tensor.narrow(0, 0, shape[0]));
       } else if (lenient && fit == Fit::kOptional) {
         remarks.push_back(

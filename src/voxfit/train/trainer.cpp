@@ -42,17 +42,16 @@ class Loop {
         steps_(parts.training.workload.steps),
         state_(state),
         good_state_(state),
-        saved_step_(saved ? state.progress.steps : -1) {}
+        saved_step_(saved ? state.progress.steps : -1),
+        full_step_(std::ssize(steps_.after({}).value().examples)) {}
 
   Trainer::Summary run() {
     const StopSignal signal;
     try {
-      while (steps_.share_done(state_.progress) < 1 && !is_told_to_stop()) {
+      if (saved_step_ > 0 && is_validation_due() && !was_validated()) validate();
+      while (!is_last() && !is_told_to_stop()) {
         take_step();
-        const bool last = steps_.share_done(state_.progress) >= 1;
-        const bool epoch_ends = parts_.each_epoch && state_.progress.consumed % steps_.dataset().size() == 0;
-        const auto is_due = [&](int64_t every) { return epoch_ends || state_.progress.steps % every == 0; };
-        if (parts_.validation != nullptr && (last || is_due(parts_.valid_every))) validate(last);
+        if (is_validation_due()) validate();
         if (is_due(parts_.save_every) && skips_in_a_row_ == 0) save(state_);
       }
     } catch (const Stopped&) {  // NOLINT(bugprone-empty-catch): the save below is the response
@@ -72,6 +71,22 @@ class Loop {
 
     bool finite() const { return std::isfinite(norm) && std::isfinite(result.loss_sum()); }
   };
+
+  bool is_last() const { return steps_.share_done(state_.progress) >= 1; }
+
+  bool is_due(int64_t every) const {
+    return state_.progress.steps % every == 0 ||
+           (parts_.each_epoch && state_.progress.consumed % steps_.dataset().size() == 0);
+  }
+
+  bool is_validation_due() const {
+    return parts_.validation != nullptr && (is_last() || is_due(parts_.valid_every));
+  }
+
+  bool was_validated() const {
+    const bool logged = parts_.writer != nullptr && parts_.writer->folder().was_validated_at(saved_step_);
+    return team_.sum(logged ? 1 : 0) > 0;
+  }
 
   // A signal to any worker stops all, at the same step.
   bool is_told_to_stop() {
@@ -103,7 +118,7 @@ class Loop {
     const double rate = parts_.schedule.rate(steps_, step);
     if (attempt.finite()) {
       parts_.optimizer.update(
-          {rate, attempt.norm, state_.loss_scale, ++state_.updates, std::ssize(step.examples)});
+          {rate, attempt.norm, state_.loss_scale, ++state_.updates, std::ssize(step.examples), full_step_});
       if (parts_.hardware.operand_type == at::kHalf && ++state_.steps_at_scale >= kStepsBeforeRaisingScale) {
         state_.loss_scale = std::min(2 * state_.loss_scale, 0x1p24);
         state_.steps_at_scale = 0;
@@ -122,7 +137,7 @@ class Loop {
       parts_.host.notice(concat(
           "Step ", state_.progress.steps,
           " is skipped, and the weights are untouched: ", suspects(steps_.dataset(), attempt.result), "."));
-    const bool learned_nothing = state_.updates == 0 && steps_.share_done(state_.progress) >= 1;
+    const bool learned_nothing = state_.updates == 0 && is_last();
     if (++skips_in_a_row_ == kMostSkipsInARow || learned_nothing) {
       throw Error(skips_in_a_row_, " steps in a row were not finite. The run is saved as it was at step ",
                   good_state_.progress.steps, ". Look at the examples named above, or lower optimizer.lr.");
@@ -167,10 +182,9 @@ class Loop {
                steps_.dataset().block() > 0 ? " tokens/s, " : "x real time, ", format_bytes(peak)));
   }
 
-  // A resume would not return to the last validation, so a signal does not cut it short.
-  void validate(bool last) {
-    const Json scores = evaluate(parts_.task, parts_.runner, *parts_.validation, parts_.host, [this, last] {
-      if (!last && is_told_to_stop()) throw Stopped();
+  void validate() {
+    const Json scores = evaluate(parts_.task, parts_.runner, *parts_.validation, parts_.host, [this] {
+      if (is_told_to_stop()) throw Stopped();
     });
     summary_.last_validation = {{"step", state_.progress.steps}};
     summary_.last_validation.update(scores);
@@ -178,15 +192,16 @@ class Loop {
     parts_.writer->log_validation(summary_.last_validation);
     parts_.host.notice(concat("Validation at step ", state_.progress.steps, ": ", describe_scores(scores)));
     parts_.best.offer(parts_.writer->folder(), state_.progress.steps, parts_.task.parameters());
-    if (!last) return;
+    if (!is_last()) return;
     if (const std::string averaged = parts_.best.average(parts_.writer->folder()); !averaged.empty())
       parts_.host.notice(averaged);
   }
 
   void save(const TrainingState& state) {
-    if (state.progress.steps <= saved_step_) return;
-    parts_.save(state);
-    saved_step_ = state.progress.steps;
+    if (state.progress.steps > saved_step_) {
+      parts_.save(state);
+      saved_step_ = state.progress.steps;
+    }
     if (parts_.writer != nullptr && saved_step_ == state_.progress.steps)
       parts_.best.prune(parts_.writer->folder());
   }
@@ -205,6 +220,7 @@ class Loop {
   TrainingState& state_;
   TrainingState good_state_;  // after the last step that changed the weights
   int64_t saved_step_;
+  int64_t full_step_;  // examples
   int skips_in_a_row_ = 0;
   double recent_work_ = 0, recent_seconds_ = 0, recent_loss_ = 0, recent_denominator_ = 0;
   Trainer::Summary summary_;

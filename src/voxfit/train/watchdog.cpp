@@ -12,6 +12,7 @@
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 
 #include "voxfit/base/error.h"
+#include "voxfit/base/text.h"
 #include "voxfit/memory/ledger.h"
 
 namespace voxfit {
@@ -179,8 +180,9 @@ std::string Watchdog::explain(const std::string& error) {
     state_->decide(state_->findings(kSilenceAfterAnError));
     if (const std::optional<std::string> found = verdict()) return *found;
   }
-  return concat(state_->name_of(state_->workers.rank),
-                " could not exchange data with the others: ", error.substr(0, error.find('\n')),
+  // NCCL's own reason is on a later line, before the stack trace.
+  return concat(state_->name_of(state_->workers.rank), " could not exchange data with the others: ",
+                normalize_text(error.substr(0, error.find("Exception raised from"))),
                 " `voxfit doctor` tests the links.");
 }
 

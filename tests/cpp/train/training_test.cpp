@@ -33,7 +33,7 @@ Json paraformer(const std::string& variant) {
   Json keys = small;
   keys.update({{"family", "paraformer"},
                {"variant", variant},
-               {"width", 16},
+               {"width", 32},
                {"ctc_weight", 0.2},
                {"decoder", small}});
   if (variant == "seaco") keys["hotword_decoder"] = small;

@@ -47,8 +47,9 @@ class Ecapa final : public Task {
   }
 
   void load_vocabulary(const Path& run_folder) override { data_.load_speakers(run_folder); }
-  void inherit_vocabulary(const Path& /*run_folder*/, const DataSource& training) override {
+  void inherit_vocabulary(const Path& run_folder, const DataSource& training) override {
     learn_vocabulary(training);
+    if (!data_.number_speakers_as(run_folder)) classes_fit_ = Fit::kUnrelated;
   }
   void save_vocabulary(const Path& run_folder) const override { data_.save_speakers(run_folder); }
 
@@ -57,7 +58,7 @@ class Ecapa final : public Task {
     const int64_t width = network_.embedding_width();
     Parameter* weight = parameters_.add("classifier.weight", {classes, width},
                                         {.spread = std::sqrt(6 / static_cast<float>(classes + width))});
-    weight->fit = Fit::kOptional;
+    weight->fit = classes_fit_;
     classes_ = weight;
   }
 
@@ -113,6 +114,7 @@ class Ecapa final : public Task {
   float scale_;
   MarginSchedule margin_;
   const Parameter* classes_ = nullptr;
+  Fit classes_fit_ = Fit::kOptional;
 };
 
 }  // namespace

@@ -144,6 +144,15 @@ void SpeakerData::learn_speakers(const Path& manifest) {
   }
 }
 
+bool SpeakerData::number_speakers_as(const Path& run_folder) {
+  std::vector<std::string> own = std::move(speakers_);
+  load_speakers(run_folder);
+  const bool same =
+      std::unordered_set(own.begin(), own.end()) == std::unordered_set(speakers_.begin(), speakers_.end());
+  if (!same) speakers_ = std::move(own);
+  return same;
+}
+
 void SpeakerData::load_speakers(const Path& run_folder) {
   const Path file = stored_file(run_folder, kSpeakersStem);
   const auto names = nlohmann::json::parse(read_file(file), nullptr, false);

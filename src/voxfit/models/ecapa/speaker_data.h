@@ -14,6 +14,8 @@ class SpeakerData {
 
   // Speakers are numbered as they first appear. Speaker s at the ith of the speeds is class s + i * speakers.
   void learn_speakers(const Path& manifest);
+  // After that: takes the run's order, if it had the same speakers.
+  bool number_speakers_as(const Path& run_folder);
   void load_speakers(const Path& run_folder);
   void save_speakers(const Path& run_folder) const;
 

@@ -32,7 +32,8 @@ class TrialScorer final : public Scorer {
     width_ = static_cast<int>(output.embedding.size());
     directions_.resize(dataset_.size() * width_);
     const float length = std::sqrt(product(output.embedding.data(), output.embedding.data()));
-    if (!std::isfinite(length)) return;
+    if (!std::isfinite(length))
+      throw Error(dataset_.where(example), ": its embedding is not finite. In fp16, try precision=fp32.");
     for (int at = 0; at < width_; ++at)
       directions_[example * width_ + at] = output.embedding[at] / std::max(length, 1e-12F);
   }

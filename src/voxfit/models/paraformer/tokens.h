@@ -27,6 +27,7 @@ class ParaformerTokens final : public Tokenizer {
 
   const std::string& token(int32_t id) const { return tokens_[id]; }
   bool is_unknown(int32_t id) const { return id == unknown_; }
+  bool has_dictionary() const { return !dictionary_.empty(); }
   bool ignores_case() const { return ignores_case_; }
 
   // Writes tokens.json and seg_dict.

@@ -46,13 +46,15 @@ std::vector<Word> words_of(const ParaformerTokens& vocabulary, std::span<const i
     if (vocabulary.is_unknown(ids[at])) continue;
     TimedWord own = times ? (*times)[at] : TimedWord{};
     own.word = vocabulary.token(ids[at]);
-    const Script script = script_of(own.word);
-    if (script != Script::kChinese && start_ms >= 0) own.start_ms = start_ms;
-    if (script != Script::kChinese && own.word.ends_with(kContinuationMark)) {
+    const bool goes_on = own.word.size() > kContinuationMark.size() && own.word.ends_with(kContinuationMark);
+    const bool stands_alone = !goes_on && is_unspaced_script(own.word);
+    if (!stands_alone && start_ms >= 0) own.start_ms = start_ms;
+    if (goes_on) {
       unfinished += own.word.substr(0, own.word.size() - kContinuationMark.size());
       start_ms = own.start_ms;
       continue;
     }
+    const Script script = !stands_alone && !unfinished.empty() ? Script::kLetters : script_of(own.word);
     if (script == Script::kChinese && start_ms < 0 && !words.empty()) words.back().space_after = false;
     if (script == Script::kLetters) own.word.insert(0, std::exchange(unfinished, ""));
     words.push_back({std::move(own), script == Script::kLetters});
@@ -115,11 +117,13 @@ Output transcript_of(const ParaformerTokens& vocabulary, std::span<const int32_t
                      const std::vector<TimedWord>* times) {
   Output output;
   if (times) output.words.emplace();
-  for (const Word& word : with_abbreviations(words_of(vocabulary, ids, times))) {
+  const std::vector<Word> words = words_of(vocabulary, ids, times);
+  for (const Word& word : vocabulary.has_dictionary() ? with_abbreviations(words) : words) {
     output.text += word.timed.word + (times || word.space_after ? " " : "");
     if (times) output.words->push_back(word.timed);
   }
-  output.text = normalize_text(output.text);
+  // FunASR's spacing suits the texts that its dictionaries cut up. Others are spelled as they were learned.
+  output.text = vocabulary.has_dictionary() ? normalize_text(output.text) : vocabulary.decode(ids);
   return output;
 }
 
