@@ -3,7 +3,7 @@
     NAME, PEER, UNIT    for the table
     VARIANTS            the peer's settings to try, of which the fastest counts
     prepare(folder, scale)  writes the data; returns voxfit's recipe and keys, and the FLOPs of a unit of work
-    peer(folder, machine, variant)  returns the peer's optimizer, and an iterator of (loss, work) for each step
+    peer(folder, machine, variant)  returns the peer's optimizer, and its steps, each as (loss, work)
     prepare_use(folder), use(folder, machine)  the same for transcribing, embedding or generating
 
 FLOPs are those of the model's products, forward and backward, without padding or recomputing.

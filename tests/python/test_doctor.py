@@ -112,7 +112,7 @@ HARMLESS = "a:51:51 [1] misc/ibvwrap.cc:63 NCCL WARN Failed to open libibverbs.s
             "Update the driver",
         ),
         ({"gpu": {"nccl": "2.21.5"}}, True, "NCCL is 2.21.5 here", "one build"),
-        ({"gpu": {"broken_copies": [1]}}, True, "arrives damaged", "NCCL_P2P_DISABLE"),
+        ({"gpu": {"broken_copies": ["1"]}}, True, "arrives damaged", "NCCL_P2P_DISABLE"),
         ({"rdma_ports": {"mlx5_0:1": "4: ACTIVE"}}, False, "Only 8 MiB of memory may be locked", "memlock"),
         ({"open_files": 64}, False, "Only 64 files", "ulimit -n"),
         ({"environment": {"NCCL_SOCKET_IFNAME": "^lo,docker,eth"}}, True, "no such interface", "eth0"),

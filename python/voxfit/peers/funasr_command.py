@@ -99,7 +99,6 @@ _DEFAULTS = {
     "seed": 0,
     "optim": "adam",
     "optim_conf.lr": 1e-3,
-    "optim_conf.weight_decay": 0,
     "scheduler_conf.warmup_steps": 25000,
     "train_conf.max_epoch": 100,
     "train_conf.grad_clip": 10,
@@ -181,6 +180,7 @@ def _folder_of(given: Settings) -> Path:
 def _training(config: Settings, file: Path) -> Settings:
     require_values(file, config, {"scheduler": ("warmuplr",), "optim": ("adam", "adamw")})
     settings = {key: config[name] for name, key in _RENAMED.items() if config.get(name) is not None}
+    settings.setdefault("optimizer.weight_decay", 0.01 if config["optim"] == "adamw" else 0)
     betas = config.get("optim_conf.betas") or [0.9, 0.999]
     if not isinstance(betas, list) or len(betas) != 2:
         raise ValueError(f"optim_conf.betas is {betas!r}, but must be a list of two numbers.")

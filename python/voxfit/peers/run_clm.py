@@ -44,6 +44,7 @@ _USED = {
     *_ONLY,
     *_CHECKPOINT_KEYS,
     "model_name_or_path",
+    "overwrite_output_dir",
     "config_name",
     "tokenizer_name",
     "max_steps",

@@ -32,7 +32,9 @@ def facts(with_copies: bool) -> dict[str, Any]:
             if with_copies and torch.cuda.can_device_access_peer(0, peer)
         ]
         found["broken_copies"] = [
-            peer for peer in peers if not pattern.to(peer).equal(torch.arange(1 << 20, device=peer))
+            os.environ["CUDA_VISIBLE_DEVICES"].split(",")[peer]
+            for peer in peers
+            if not pattern.to(peer).equal(torch.arange(1 << 20, device=peer))
         ]
     except (AssertionError, RuntimeError) as error:
         found["error"] = str(error).partition("\n")[0]

@@ -98,7 +98,10 @@ void add_alternatives(const Session& session, int64_t min_bytes, Reply& reply) {
   constexpr int64_t kUnlimited = int64_t{1} << 50;
   const Plan ample = plan_for(kUnlimited);
   if (!ample.fits) return;
-  const int64_t enough = ample.peak_bytes(session.hardware.device);
+  // The budget is not all spent, as the loader's buffers take a share of it.
+  int64_t enough = ample.peak_bytes(session.hardware.device);
+  for (int tries = 0; tries < 8 && speed_of(plan_for(round_up(enough, kMiB))) != speed_of(ample); ++tries)
+    enough += (enough - min_bytes) / 16;
   reply.text += "\nWhat a budget buys:\n";
   std::string last;
   for (const int64_t divisor : {0, 16, 8, 4, 2, 1}) {

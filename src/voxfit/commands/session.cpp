@@ -43,7 +43,10 @@ bool shapes_the_model(const std::string& key) {
 // A run has its own copies of these, so it does not matter where the model's folder now lies.
 bool is_a_moved_file(const std::string& key, const Json& before, const Json& now) {
   if (key != "tokens" && key != "seg_dict" && key != "features.cmvn") return false;
-  return Path(before.get<std::string>()).filename() == Path(now.get<std::string>()).filename();
+  const Path old = before.get<std::string>();
+  const Path moved = now.get<std::string>();
+  return old.filename() == moved.filename() &&
+         (!is_regular_file(old) || !is_regular_file(moved) || read_file(old) == read_file(moved));
 }
 
 }  // namespace

@@ -83,7 +83,7 @@ void for_each_document(const Path& corpus, const std::string& encoding, Use use,
                      ": a language model reads plain text, or JSON Lines with \"text\" or \"input_ids\". "
                      "Convert the file.");
   const bool is_json = extension == ".jsonl" || extension == ".json";
-  LineReader lines(corpus, encoding);
+  LineReader lines(corpus, encoding, kLongestJsonLine);
   int64_t last = 0;
   while (const std::optional<Line> line = is_json ? lines.next_filled() : lines.next()) {
     if (!is_json) {

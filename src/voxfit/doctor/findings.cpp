@@ -171,7 +171,7 @@ class Examination {
     }
     for (const Json& other : gpu.value("broken_copies", Json::array()))
       add(!own_.at("environment").contains("NCCL_P2P_DISABLE"), kNoPeerToPeer, "A direct copy from worker ",
-          rank_, "'s GPU to GPU ", other, " arrives damaged.");
+          rank_, "'s GPU to GPU ", other.get<std::string>(), " arrives damaged.");
   }
 
   void check_log(const std::string& log) {

@@ -14,6 +14,10 @@ constexpr int64_t kSlots = std::tuple_size_v<InputSlots>;
 constexpr int64_t kSlackBytes = 160 * kMiB;
 constexpr int64_t kBytesPerSlackByte = 32;
 
+// An estimate: launching a micro-batch's kernels takes as long as so many bytes of moments take over the bus
+// and back.
+constexpr double kBusBytesPerMicroBatch = 128.0 * kMiB;
+
 }  // namespace
 
 int64_t Plan::state_bytes() const {
@@ -50,7 +54,7 @@ Plan Planner::assemble(const FixedCosts& fixed, Budget budget, Limits limits) co
   Plan plan{.budget = budget, .limits = limits, .fixed = fixed, .inputs = kSlots * limits.input_bytes};
   if (device_ == Device::kCuda) {
     plan.allocator_slack = kSlackBytes + limits.ceiling / kBytesPerSlackByte;
-    // The last rung: the update then crosses the bus, so it is taken only when nothing else is enough.
+    // The update then crosses the bus, so it is only for limits that leave no room for them.
     plan.moments_on_host = fixed.optimizer > 0 && plan.peak_bytes(device_) > budget.device &&
                            plan.host_bytes() + fixed.optimizer <= budget.host;
   }
@@ -65,35 +69,50 @@ int64_t Planner::min_bytes(const FixedCosts& fixed, int64_t host_budget) const {
 
 Plan Planner::plan(const FixedCosts& fixed, Budget budget) const {
   const Limits least = least_limits();
-  const Plan smallest = assemble(fixed, budget, least);
-  if (!smallest.fits) return smallest;
+  const bool on_cpu = device_ == Device::kCpu;
 
   // What is spare goes to activations, and to slots for the inputs that so many activations come from.
-  const bool on_cpu = device_ == Device::kCpu;
-  int64_t spare = budget.device - smallest.peak_bytes(device_);
-  if (!on_cpu) spare -= ceil_div(spare, kBytesPerSlackByte + 1) + (spare > 0 ? 1 : 0);
-  spare = std::max<int64_t>(spare, 0);
-  const Survey& main = surveys_.front();
-  const auto wanted =
-      std::min(main.largest_step_input,
-               static_cast<int64_t>(main.input_share * static_cast<double>(least.room + spare)));
-  const int64_t page = Arena::rounded(1);
-  const int64_t affordable =
-      (on_cpu ? spare / 2 : budget.host - smallest.host_bytes()) / kSlots / page * page;
-  const int64_t more_input = std::clamp<int64_t>(Arena::rounded(wanted) - least.input_bytes, 0, affordable);
-  const int64_t room = least.room + spare - (on_cpu ? kSlots * more_input : 0);
+  const auto grown_from = [&](const Plan& smallest) {
+    int64_t spare = budget.device - smallest.peak_bytes(device_);
+    if (!on_cpu) spare -= ceil_div(spare, kBytesPerSlackByte + 1) + (spare > 0 ? 1 : 0);
+    spare = std::max<int64_t>(spare, 0);
+    const Survey& main = surveys_.front();
+    const auto wanted =
+        std::min(main.largest_step_input,
+                 static_cast<int64_t>(main.input_share * static_cast<double>(least.room + spare)));
+    const int64_t page = Arena::rounded(1);
+    const int64_t affordable =
+        (on_cpu ? spare / 2 : budget.host - smallest.host_bytes()) / kSlots / page * page;
+    const int64_t more_input = std::clamp<int64_t>(Arena::rounded(wanted) - least.input_bytes, 0, affordable);
+    const int64_t room = least.room + spare - (on_cpu ? kSlots * more_input : 0);
 
-  Limits limits{room, room, least.input_bytes + more_input};
-  int64_t highest = least.ceiling;
-  for (const Survey& survey : surveys_) {
-    Packer packer(survey.dry_runs, limits);
-    for (const Step& step : survey.heaviest_steps) packer.split(step.examples);
-    for (const Step& step : survey.first_steps) packer.split(step.examples);
-    for (const Survey::Demand& demand : survey.costliest) packer.split(survey.unit_of(demand.example));
-    highest = std::max(highest, packer.highest_peak());
-  }
-  limits.ceiling = highest;
-  return plan_with(fixed, budget, limits);
+    Limits limits{room, room, least.input_bytes + more_input};
+    int64_t highest = least.ceiling;
+    for (const Survey& survey : surveys_) {
+      Packer packer(survey.dry_runs, limits);
+      for (const Step& step : survey.heaviest_steps) packer.split(step.examples);
+      for (const Step& step : survey.first_steps) packer.split(step.examples);
+      for (const Survey::Demand& demand : survey.costliest) packer.split(survey.unit_of(demand.example));
+      highest = std::max(highest, packer.highest_peak());
+    }
+    limits.ceiling = highest;
+    return plan_with(fixed, budget, limits);
+  };
+
+  Plan smallest = assemble(fixed, budget, least);
+  if (!smallest.fits) return smallest;
+  const Plan usual = grown_from(smallest);
+  const auto pays_for_the_bus = [&](double micro_batches) {
+    return micro_batches * kBusBytesPerMicroBatch > static_cast<double>(fixed.optimizer);
+  };
+  if (on_cpu || fixed.optimizer == 0 || smallest.moments_on_host ||
+      !pays_for_the_bus(usual.micro_batches_per_step - 1))
+    return usual;
+  smallest.moments_on_host = true;
+  if (smallest.host_bytes() > budget.host) return usual;
+  const Plan roomier = grown_from(smallest);
+  const double saved = usual.micro_batches_per_step - roomier.micro_batches_per_step;
+  return roomier.fits && saved > roomier.micro_batches_per_step && pays_for_the_bus(saved) ? roomier : usual;
 }
 
 Plan Planner::plan_with(const FixedCosts& fixed, Budget budget, Limits limits) const {

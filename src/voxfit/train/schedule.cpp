@@ -33,6 +33,9 @@ double Schedule::rate(const Steps& steps, const Step& step) const {
       warmup_ >= 1 ? static_cast<double>(step.after().steps) : steps.share_done(step.after());
   const double rise = warmup_ == 0 ? 1 : std::min(1.0, warmed / warmup_);
   if (decay_ == "inverse_sqrt" && warmup_ > 0) return peak_ * std::min(rise, std::sqrt(warmup_ / warmed));
+  constexpr double kStepsWithoutWarmup = 10'000;  // as in Transformers
+  if (decay_ == "inverse_sqrt")
+    return peak_ / std::sqrt(1 + static_cast<double>(step.before.steps) / kStepsWithoutWarmup);
   if (decay_ == "cosine") return peak_ * rise * std::lerp(floor_, 1.0, half_cosine(done));
   if (decay_ == "tri_stage") return peak_ * rise * std::pow(floor_, std::max(0.0, 2 * done - 1));
   return peak_ * rise;

@@ -139,6 +139,7 @@ class Loop {
           " is skipped, and the weights are untouched: ", suspects(steps_.dataset(), attempt.result), "."));
     const bool learned_nothing = state_.updates == 0 && is_last();
     if (++skips_in_a_row_ == kMostSkipsInARow || learned_nothing) {
+      save(good_state_);
       throw Error(skips_in_a_row_, " steps in a row were not finite. The run is saved as it was at step ",
                   good_state_.progress.steps, ". Look at the examples named above, or lower optimizer.lr.");
     }

@@ -38,7 +38,9 @@ class Ecapa final : public Task {
         network_(settings, parameters_, data_.bins()),
         group_(settings.integer("model.norm_group", 64, 2, 4096)),
         scale_(static_cast<float>(settings.number("loss.scale", 32, 0, 1000))),
-        margin_(settings) {}
+        margin_(settings) {
+    settings.optional_number("dropout", 0, 1);  // it has no rate to override
+  }
 
   void learn_vocabulary(const DataSource& training) override {
     if (!training.lengths.empty())
