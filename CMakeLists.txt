@@ -21,6 +21,7 @@ endif()
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 include(cmake/Foundation.cmake)
+include(cmake/FindPyTorch.cmake)
 include(cmake/LibTorch.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/voxfit/*.cpp)
@@ -32,7 +33,7 @@ target_link_libraries(voxfit PUBLIC voxfit_foundation voxfit::libtorch)
 target_compile_options(voxfit PUBLIC -fopenmp)
 target_link_options(voxfit PUBLIC -fopenmp)
 # These let loops with comparisons and square roots vectorise. NaN, infinity and the order of sums are kept.
-target_compile_options(voxfit PUBLIC -fno-math-errno -fno-trapping-math -ffp-contract=fast)
+target_compile_options(voxfit PUBLIC "$<BUILD_INTERFACE:-fno-math-errno;-fno-trapping-math;-ffp-contract=fast>")
 target_precompile_headers(voxfit PRIVATE <ATen/core/Tensor.h> <filesystem> <map> <span>)
 include(cmake/Cuda.cmake)
 
@@ -42,11 +43,13 @@ find_package(pybind11 CONFIG REQUIRED)
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
 pybind11_add_module(_native MODULE NO_EXTRAS ${bindings})
 target_link_libraries(_native PRIVATE voxfit)
+target_compile_options(_native PRIVATE -O1)  # it only passes arguments on
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 file(CONFIGURE OUTPUT torch_version.txt CONTENT "${VOXFIT_TORCH_VERSION}")
 install(TARGETS _native DESTINATION voxfit)
 install(FILES ${CMAKE_BINARY_DIR}/torch_version.txt DESTINATION voxfit)
 install(DIRECTORY recipes DESTINATION voxfit)
+include(cmake/Package.cmake)
 
 if(VOXFIT_TESTS)
   add_subdirectory(tests/cpp)

@@ -6,6 +6,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 JOBS ?= $(shell nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 WITH_TESTS ?= OFF
+PREFIX ?= $(HOME)/.local
 
 ifdef OFFLINE
 export OFFLINE
@@ -16,7 +17,7 @@ export LDFLAGS := -Wl,--disable-new-dtags,-rpath,$(OFFLINE_LIBRARIES)
 export PIP_NO_INDEX := 1
 endif
 
-.PHONY: setup demo test lint format bench gpu-check gpu-tests offline-packages clean
+.PHONY: setup demo wheel install test lint format bench gpu-check gpu-tests offline-packages clean
 
 setup: .venv/.ready
 	@echo "Building voxfit; the first time takes a few minutes."
@@ -26,11 +27,18 @@ setup: .venv/.ready
 demo: setup
 	.venv/bin/voxfit demo
 
+wheel: .venv/.ready
+	$(PIP) wheel --quiet --no-build-isolation --no-deps --config-settings=build-dir=build --wheel-dir dist .
+
+# The C++ library and its CMake package.
+install: setup
+	cmake --install build --component library --prefix "$(PREFIX)"
+
 test bench gpu-tests lint: WITH_TESTS = ON
 
 test: setup build/peers/.ready
 	build/tests/cpp/voxfit_tests --gtest_brief=1
-	$(PYTEST)
+	$(PYTEST) -n $(JOBS)
 
 bench: setup build/peers/.ready
 	.venv/bin/python bench/run.py
@@ -47,7 +55,7 @@ gpu-check:
 
 gpu-tests: setup
 	VOXFIT_TEST_DEVICE=cuda build/tests/cpp/voxfit_tests --gtest_brief=1
-	VOXFIT_TEST_DEVICE=cuda $(PYTEST) -rs $$(.venv/bin/python -c 'import xdist; print("-n 8")' 2>/dev/null)
+	VOXFIT_TEST_DEVICE=cuda $(PYTEST) -rs -n 8
 	.venv/bin/python bench/run.py --device cuda
 
 offline-packages:

@@ -4,12 +4,10 @@
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
 
-#include "voxfit/base/error.h"
+#include "python_model.h"
 #include "voxfit/commands/commands.h"
 #include "voxfit/doctor/facts.h"
 #include "voxfit/doctor/findings.h"
-
-namespace py = pybind11;
 
 namespace voxfit {
 namespace {
@@ -19,17 +17,7 @@ py::str readable(const std::string& text) {
   return py::reinterpret_steal<py::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
 
-// Runs Python from C++. A ValueError there is the user's fault.
-template <class Body>
-auto in_python(Body body) {
-  const py::gil_scoped_acquire lock;
-  try {
-    return body();
-  } catch (py::error_already_set& error) {
-    if (error.matches(PyExc_ValueError)) throw InputError(std::string(py::str(error.value())));
-    throw;
-  }
-}
+std::string dumped(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 class PythonTokenizer final : public Tokenizer {
  public:
@@ -91,10 +79,13 @@ Host host_for(py::handle python) {
   host.progress = [python](const std::string& stage, double share, const std::string& figures) {
     in_python([&] { python.attr("progress")(readable(stage), share, figures); });
   };
+  if (!python.attr("on_step").is_none()) {
+    host.on_step = [python](const Json& line) {
+      return in_python([&] { return python.attr("on_step")(dumped(line)).cast<bool>(); });
+    };
+  }
   return host;
 }
-
-std::string dumped(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 std::string findings(const std::string& workers) {
   Json all = Json::array();
@@ -107,7 +98,10 @@ std::string findings(const std::string& workers) {
 py::tuple run(const std::string& command, const std::string& recipe, const std::optional<Path>& run_folder,
               const std::string& overrides, const std::vector<Path>& given, py::handle host) {
   const Request request{command, Json::parse(recipe), run_folder.value_or(""), Json::parse(overrides), given};
-  const Host lent = host_for(host);
+  const py::object model = host.attr("model");
+  const std::unique_ptr<OwnModel> own_model = model.is_none() ? nullptr : own_model_of(model);
+  Host lent = host_for(host);
+  lent.own_model = own_model.get();
   Reply reply;
   {
     const py::gil_scoped_release unlock;
@@ -121,6 +115,7 @@ py::tuple run(const std::string& command, const std::string& recipe, const std::
 
 PYBIND11_MODULE(_native, module) {
   module.def("run", &voxfit::run);
+  module.def("return_free_pages", [] { voxfit::host_arena().return_free_pages(); });
   module.def("findings", &voxfit::findings);
   module.def("machine_facts",
              [](const voxfit::Path& out) { return voxfit::dumped(voxfit::machine_facts(out)); });

@@ -3,6 +3,7 @@
 #
 #   setup.sh            the above
 #   setup.sh download   puts the system libraries in .offline/, for a machine with no network
+#   setup.sh test-tools installs the programs without which a few tests are skipped
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -68,6 +69,11 @@ make_environment() {
 if [ "${1:-}" = download ]; then
   install_system_packages
   download_libraries
+  exit
+fi
+if [ "${1:-}" = test-tools ]; then
+  tools+=(chromium iproute2)
+  install_system_packages
   exit
 fi
 if [ -d .offline ] && [ -n "${OFFLINE:-}" ]; then unpack_libraries; else install_system_packages; fi

@@ -28,6 +28,7 @@ _COMMANDS = {
     "embed": ("turn audio files into speaker embeddings", "run data.valid=wav.scp out=voices.npy"),
     "export": ("write a folder that FunASR, Transformers or 3D-Speaker loads", "run out=model"),
     "doctor": ("check the machine, and the links between workers", "devices=4 out=run"),
+    "report": ("write one HTML page on a run", "run out=report.html"),
     "demo": ("the whole job on synthetic speech", ""),
 }
 _SETTING = re.compile(r"([\w.+-]+)=(.*)", re.DOTALL)
@@ -59,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(arguments: list[str]) -> Reply:
+def _run(arguments: list[str], place: places.Place) -> Reply:
     try:
         parsed = _parser().parse_intermixed_args(arguments or ["--help"])
     except ValueError as error:
@@ -73,6 +74,12 @@ def _run(arguments: list[str]) -> Reply:
         else:
             names.append(word)
 
+    if parsed.command not in ("train", "doctor") and place.rank > 0:
+        return Reply(0, {})
+    if parsed.command == "report" and len(names) == 1:
+        from voxfit.report import page
+
+        return page.write(Path(names[0]), settings)
     if parsed.command == "demo" and not names:
         return demo.run(settings, Console())
     if parsed.command == "doctor" and not names:
@@ -81,9 +88,10 @@ def _run(arguments: list[str]) -> Reply:
         names.insert(0, "")
     if parsed.command == "check" and not names:
         names = ["conformer-transducer-tiny"]
-    if parsed.command in ("demo", "doctor") or not names:
+    if parsed.command in ("demo", "doctor", "report") or not names:
         example = f"voxfit {parsed.command} {_COMMANDS[parsed.command][1]}".strip()
         problem = "takes no recipe" if names else "needs a recipe or a run"
+        problem = "takes one run" if parsed.command == "report" else problem
         return refusal(f"{parsed.command} {problem}, as in `{example}`.")
     return engine.run(parsed.command, names[0], settings, Console(), names[1:])
 
@@ -101,12 +109,16 @@ def _show(reply: Reply, as_json: bool, leads: bool) -> None:
 def main() -> NoReturn:
     # Python's handler would wait for the native library to return. Training has its own, which saves first.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # OpenMP's threads wait by spinning, by default for milliseconds. On a machine that has other work, that
+    # keeps the core from the thread that they wait for.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     arguments = sys.argv[1:]
     if FOLDER_VARIABLE in os.environ:
         launcher.follow_the_launcher()
     try:
         place = places.find(os.environ)
-        reply = _run(arguments)
+        reply = _run(arguments, place)
     except ValueError as error:
         place, reply = places.Place(), refusal(str(error))
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)

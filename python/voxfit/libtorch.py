@@ -14,17 +14,22 @@ def native() -> ModuleType:
     return importlib.import_module("voxfit._native")
 
 
+def require_same_version() -> None:
+    built_with = Path(__file__).with_name("torch_version.txt").read_text().strip()
+    try:
+        installed = importlib.metadata.version("torch")
+    except importlib.metadata.PackageNotFoundError:
+        installed = "none"
+    if installed != built_with:
+        raise ImportError(
+            f"voxfit was built with PyTorch {built_with}, but {installed} is installed. In voxfit's source "
+            "folder, build it again: `make setup`, or `pip install --no-build-isolation --no-cache-dir .`"
+        )
+
+
 def _load() -> None:
     """Load LibTorch's CPU half alone: `import torch` would cost 500 MiB of the budget, and seconds."""
-    built_with = Path(__file__).with_name("torch_version.txt").read_text().strip()
-    torch = importlib.util.find_spec("torch")
-    installed = importlib.metadata.version("torch") if torch else "none"
-    if torch is None or torch.origin is None or installed != built_with:
-        raise ImportError(
-            f"voxfit was built with PyTorch {built_with}, but {installed} is installed. "
-            "Build it again: `make setup`, or `pip install --no-build-isolation .` in its folder."
-        )
-    folder = Path(torch.origin).with_name("lib")
+    folder = Path(str(getattr(importlib.util.find_spec("torch"), "origin", ""))).with_name("lib")
     ctypes.CDLL(str(folder / "libtorch_cpu.so"))
     for allocator in folder.glob("libc10_cuda.so"):  # small, and only in CUDA builds
         ctypes.CDLL(str(allocator))

@@ -3,6 +3,9 @@ import os
 import pytest
 from support import SMALL, voxfit, whistled_corpus
 
+# Tests run side by side, so the peers' threads must not spin either.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):

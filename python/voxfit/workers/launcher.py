@@ -28,7 +28,9 @@ def run(count: int, arguments: list[str]) -> Reply:
     """Each worker runs `voxfit` with these arguments."""
     from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, start_processes
 
-    on_hang_up = signal.getsignal(signal.SIGHUP)  # which nohup may have set
+    handlers = {
+        own: signal.getsignal(own) for own in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+    }
     logging.getLogger("torch.distributed.elastic.multiprocessing.api").setLevel(logging.CRITICAL)
     with tempfile.TemporaryDirectory(prefix="voxfit-") as folder:
         shared = {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count), FOLDER_VARIABLE: folder}
@@ -49,11 +51,13 @@ def run(count: int, arguments: list[str]) -> Reply:
 
         signal.signal(signal.SIGINT, pass_on)
         signal.signal(signal.SIGTERM, pass_on)
-        signal.signal(signal.SIGHUP, on_hang_up)
+        signal.signal(signal.SIGHUP, handlers[signal.SIGHUP])  # which nohup may have set
         try:
             return _outcome(_wait(workers, Path(folder)), _replies(Path(folder)))
         finally:
             workers.close(signal.SIGKILL)
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
 
 
 def _replies(folder: Path) -> dict[int, Reply]:

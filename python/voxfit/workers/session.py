@@ -33,7 +33,9 @@ def launch(count: float, command: str, recipe: str, overrides: Settings) -> Repl
     if not (count.is_integer() and 1 < count <= 1024):
         return refusal(f"devices is {count:g}, but must be a whole number from 1 to 1024.")
     words = [
-        f"{key}={json.dumps(value) if isinstance(value, list) else value}" for key, value in overrides.items()
+        f"{key}={json.dumps(value) if isinstance(value, list) else value}"
+        for key, value in overrides.items()
+        if value is not None
     ]
     return launcher.run(int(count), [command, *filter(None, [recipe]), *words])
 
@@ -67,6 +69,8 @@ def with_team(
     except Exception as error:
         traceback.print_exc()
         reply = Reply(FAILED, {"error": f"{type(error).__name__}: {error}"})
+    if "error" not in reply.result and not place.folder and not thorough:
+        team.leave()
     if "error" not in reply.result or not team.is_sound():
         return reply
     message = reply.result["error"]

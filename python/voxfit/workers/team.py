@@ -83,6 +83,11 @@ class Team:
         with contextlib.suppress(OSError, RuntimeError):
             within(2, lambda: group.get_group_store().compare_set("failure", "", message))
 
+    def leave(self) -> None:
+        """After a run that all have ended in order, so that the program can make groups again."""
+        with contextlib.suppress(OSError, RuntimeError):
+            within(10, dist.destroy_process_group)
+
     def _route(self, place: Place) -> str:
         """On the rendezvous' own machine its name may mean loopback, so there the way to another worker
         counts."""

@@ -13,7 +13,8 @@ Reply run_command(const Request& request, const Host& host) {
       {"check", {verbs::check, false}},          {"plan", {verbs::plan, false}},
       {"train", {verbs::train, false}},          {"eval", {verbs::eval, false}},
       {"transcribe", {verbs::transcribe, true}}, {"generate", {verbs::generate, true}},
-      {"embed", {verbs::embed, true}},           {"export", {verbs::export_model, false}}};
+      {"embed", {verbs::embed, true}},           {"export", {verbs::export_model, false}},
+      {"locate", {verbs::locate, false}}};
   const auto failed = [](int status, const std::exception& error) {
     return Reply{status, {{"error", error.what()}}, ""};
   };

@@ -6,6 +6,7 @@
 #include "voxfit/ops/cpu/threads.h"
 #include "voxfit/ops/gemm.h"
 #include "voxfit/plan/overheads.h"
+#include "voxfit/task/own_model.h"
 
 namespace voxfit {
 namespace {
@@ -41,7 +42,7 @@ Takeover::Takeover(Settings& settings)
       moments(settings.path("start.moments")),
       run(settings.text("start.run")) {}
 
-Options::Options(Settings& settings, const Workers& own)
+Options::Options(Settings& settings, const Host& host)
     : train(settings.path("data.train")),
       valid(settings.path("data.valid")),
       lengths(settings.text("data.lengths")),
@@ -55,8 +56,8 @@ Options::Options(Settings& settings, const Workers& own)
       host_memory(settings, "host_memory"),
       device(settings.choice("device", {"auto", "cpu", "cuda"})),
       precision(settings.choice("precision", {"auto", "fp32", "bf16", "fp16"})),
-      workers(std::max(own.size, static_cast<int>(settings.integer("devices", 1, 1, 1024)))),
-      local_workers(own.size > 1 ? own.local_size : workers),
+      workers(std::max(host.workers.size, static_cast<int>(settings.integer("devices", 1, 1, 1024)))),
+      local_workers(host.workers.size > 1 ? host.workers.local_size : workers),
       worker_timeout(settings.number("worker_timeout", 300, 1, 1e6)),
       threads(static_cast<int>(settings.integer("threads", 0, 0, 1024))),
       seed{static_cast<uint64_t>(settings.integer("seed", 1, 0, std::numeric_limits<int64_t>::max()))},
@@ -65,7 +66,10 @@ Options::Options(Settings& settings, const Workers& own)
       save_every(settings.integer("save_every", 500, 1)),
       valid_every(settings.integer("valid_every", 1000, 1)),
       each_epoch(settings.flag("each_epoch", false)) {
-  if (own.size > 1) workers = own.size;
+  if (host.workers.size > 1) workers = host.workers.size;
+  // The host's own data has only a name.
+  if (host.own_model != nullptr && host.own_model->training) train = "data.train";
+  if (host.own_model != nullptr && host.own_model->validation) valid = "data.valid";
   if (threads == 0) threads = std::max(1, cpu::default_thread_count() / local_workers);
   // Only kept with the run: the workers that another toolkit's batch for each was multiplied by.
   settings.integer("batch_workers", 1, 1);

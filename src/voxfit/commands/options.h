@@ -35,7 +35,7 @@ struct Takeover {
 
 // The settings that belong to no model.
 struct Options {
-  Options(Settings& settings, const Workers& own);
+  Options(Settings& settings, const Host& host);
 
   // `may_suppose`: a GPU that is asked for need not be there.
   Hardware choose_hardware(bool may_suppose, const std::function<void(const std::string&)>& notice) const;

@@ -17,13 +17,14 @@ struct Part {
 constexpr const char* kCounted = "counted in a dry run";
 constexpr const char* kEstimated = "estimated";
 
-std::vector<Part> parts_of(const Plan& plan, Device device) {
+std::vector<Part> parts_of(const Plan& plan, Device device, bool measured) {
   std::vector<Part> parts{
       {"weights", "weights", plan.fixed.weights, kCounted},
       {"gradients", "gradients", plan.fixed.gradients, kCounted},
       {"optimizer", "optimizer", plan.moments_on_host ? 0 : plan.fixed.optimizer,
        plan.moments_on_host ? "in host memory" : (plan.fixed.sharded ? "this worker's shard" : kCounted)},
-      {"activations", "activations", plan.limits.ceiling, kCounted}};
+      {"activations", "activations", plan.limits.ceiling,
+       measured ? "measured on small micro-batches" : kCounted}};
   if (device == Device::kCpu) {
     parts.push_back({"inputs", "loader's buffers", plan.inputs, "counted"});
     parts.push_back({"process", "the process itself", plan.fixed.process,
@@ -53,6 +54,9 @@ std::string speed_of(const Plan& plan) {
 
 std::string describe(const Survey& survey, const Example& example) {
   const Dataset& dataset = survey.workload.steps.dataset();
+  if (survey.dry_runs.pads())
+    return (survey.largest_group > 1 ? concat("a group of ", survey.largest_group, " like ") : "") +
+           dataset.where(example.id);
   if (survey.largest_group > 1)
     return concat("a group of ", survey.largest_group, " examples of ",
                   format_seconds(dataset.work(example.id)));
@@ -77,8 +81,9 @@ std::string refusal(const Session& session, const Plan& plan, int64_t min_bytes)
 }
 
 void add_costliest(const Planner& planner, Reply& reply) {
-  reply.text += "\nThe costliest examples, each alone and with all recomputed:\n";
   const Survey& survey = planner.most_demanding();
+  reply.text += concat("\nThe costliest examples, each alone",
+                       survey.dry_runs.pads() ? "" : " and with all recomputed", ":\n");
   const Dataset& dataset = survey.workload.steps.dataset();
   for (const auto& [example, least_bytes] : survey.costliest) {
     reply.text += concat(std::setw(12), format_bytes(least_bytes), "   ", describe(survey, example), "\n");
@@ -122,11 +127,13 @@ Reply report_plan(const Session& session, const Plan& plan, bool with_alternativ
   const Device device = session.hardware.device;
   const int64_t min_bytes = session.planner->min_bytes(session.fixed, session.budget.host);
   const int64_t parameters = session.task->parameters().count();
+  const bool measured = session.task->measured() != nullptr;
   Reply reply;
   reply.result = {{"fits", plan.fits},
                   {"peak_bytes", plan.peak_bytes(device)},
                   {"min_bytes", min_bytes},
                   {"memory_bytes", plan.budget.device},
+                  {"measured", measured},
                   {"device", name_of(device)},
                   {"precision", name_of(session.hardware.operand_type)},
                   {"parameters", parameters},
@@ -140,12 +147,12 @@ Reply report_plan(const Session& session, const Plan& plan, bool with_alternativ
                  ? " (no GPU here; cards before Ampere need precision=fp16 or fp32)"
                  : "",
              ":\n");
-  for (const Part& part : parts_of(plan, device)) {
+  for (const Part& part : parts_of(plan, device, measured)) {
     reply.result["parts"][part.key] = part.bytes;
     reply.text += row(part.label, part.bytes, part.source);
   }
   reply.text += row(
-      "peak, at most", plan.peak_bytes(device),
+      measured ? "peak, as measured" : "peak, at most", plan.peak_bytes(device),
       concat("of a budget of ", format_bytes(plan.budget.device), plan.fits ? "; " + speed_of(plan) : ""));
   reply.text += row("smallest budget", min_bytes, "memory=" + as_setting(min_bytes));
   if (device == Device::kCuda) {
@@ -154,6 +161,9 @@ Reply report_plan(const Session& session, const Plan& plan, bool with_alternativ
     reply.text += row("host memory", plan.host_bytes(),
                       concat("partly estimated; of ", format_bytes(plan.budget.host)));
   }
+  if (measured)
+    reply.text +=
+        "A dry run cannot trace this model, so its bound is measured, not proven. The budget is enforced.\n";
   if (plan.fits) {
     reply.result["micro_batches"] = plan.micro_batches_per_step;
     reply.result["recomputed_blocks"] = plan.recomputed_blocks;

@@ -1,5 +1,8 @@
 #include "voxfit/commands/session.h"
 
+#include "voxfit/memory/card.h"
+#include "voxfit/memory/host.h"
+#include "voxfit/memory/library_tensors.h"
 #include "voxfit/models/families.h"
 #include "voxfit/plan/overheads.h"
 #include "voxfit/train/run_folder.h"
@@ -54,7 +57,7 @@ bool is_a_moved_file(const std::string& key, const Json& before, const Json& now
 Session::Session(const Request& request, const Host& lent)
     : host(lent),
       settings(merged_settings(request)),
-      options(settings, host.workers),
+      options(settings, host),
       team(host.workers, options.worker_timeout),
       schedule(settings),
       threads(options.threads),
@@ -131,36 +134,71 @@ void Session::require_sound_data() {
 
 void Session::survey(Progress start, Purpose other_purpose, bool may_suppose_card) {
   require_sound_data();
-  hardware = options.choose_hardware(may_suppose_card, host.notice);
+  hardware = options.choose_hardware(may_suppose_card && task->measured() == nullptr, host.notice);
+  team.meet();  // so that all see the same free memory
+  budget = options.budget_on(hardware.device);
   Parameters& parameters = task->parameters();
   const auto counted = [](const auto& allocate) {
     const DryRun dry;
     allocate();
     return dry.peak_bytes();
   };
-  fixed.weights = counted([&] { parameters.allocate(hardware.device, hardware.operand_type, false); });
+  fixed.weights = counted([&] { allocate_parameters(false); });
   std::vector<Workload> workloads;
   Key job = Key{}.at(parameters.count()).named(name_of(hardware.device));
   if (training) {
-    fixed.gradients =
-        counted([&] { parameters.allocate(hardware.device, hardware.operand_type, true); }) - fixed.weights;
+    fixed.gradients = counted([&] { allocate_parameters(true); }) - fixed.weights;
     fixed.optimizer = counted([&] { optimizer.allocate(parameters, hardware.device, false); });
     workloads.push_back({training_steps(), Purpose::kTrain, start, options.workers});
   }
   if (other) workloads.push_back({Steps(*other), other_purpose, {}, options.workers});
   for (const Workload& workload : workloads) job = job.at(workload.steps.dataset().fingerprint());
+  fixed.card = kCardOverheadBytes + (options.workers > 1 ? kCardLinkBytes : 0);
+  if (task->measured() != nullptr) measure(*task->measured(), workloads);
   planner.emplace(*task, hardware, workloads);
   const int loaders = options.loader_threads(hardware.device);
-  fixed.process = process_bytes(job, hardware, loaders);
+  const bool holds_state = limit_ && hardware.device == Device::kCpu;
+  fixed.process = process_bytes(job, hardware, loaders, holds_state ? fixed.weights + fixed.gradients : 0);
   for (const Workload& workload : workloads) fixed.process += workload.steps.dataset().host_bytes(loaders);
-  fixed.card = kCardOverheadBytes;
-  if (options.workers > 1) {
-    fixed.process += kLinkBytes + (team.size() == 1 ? kWorkerLibraryBytes : 0);
-    fixed.card += kCardLinkBytes;
-  }
-  team.meet();  // so that all see the same free memory
-  budget = options.budget_on(hardware.device);
+  if (options.workers > 1) fixed.process += kLinkBytes + (team.size() == 1 ? kWorkerLibraryBytes : 0);
   if (training && options.workers > 1) choose_sharding();
+}
+
+// A measured model rounds its own operands.
+void Session::allocate_parameters(bool with_gradients) const {
+  task->parameters().allocate(
+      hardware.device, task->measured() != nullptr ? at::kFloat : hardware.operand_type, with_gradients);
+}
+
+void Session::measure(MeasuredModel& model, const std::vector<Workload>& workloads) {
+  const Device device = hardware.device;
+  const int64_t whole = std::min(budget.device, obtainable_bytes(device, options.local_workers));
+  const int64_t state = fixed.weights + fixed.gradients;
+  const auto refusal = [&](const auto&... cause) {
+    return DoesNotFit("The run does not fit in ", format_bytes(whole), ": ", cause...,
+                      ". Under a larger budget, voxfit.plan measures the smallest that works.");
+  };
+  // Until the model has copied its weights, it holds them twice.
+  const int64_t taken = device == Device::kCpu ? resident_bytes() : fixed.card + fixed.weights;
+  if (taken + state > whole) {
+    throw refusal("the process holds ", format_bytes(taken), " already, and taking in the model needs ",
+                  format_bytes(state), " more");
+  }
+  limit_.emplace(device, state);
+  if (device == Device::kCuda) card::refuse_above(whole - fixed.card);
+  allocate_parameters(training != nullptr);
+  model.place(hardware, device == Device::kCpu ? whole : whole - fixed.card);
+  for (const Workload& workload : workloads) {
+    if (team.leads()) host.progress("measuring", -1, workload.steps.dataset().name());
+    if (model.measure(workload.steps, workload.purpose)) continue;
+    const bool in_groups = workload.purpose == Purpose::kTrain && task->group_size() > 0;
+    throw refusal(
+        in_groups ? "a group (model.norm_group) of the largest example of " : "the largest example of ",
+        workload.steps.dataset().name(), " needs more, even alone");
+  }
+  host.progress("measuring", 1, "");
+  // With those that are not trained, which on a CPU are part of the process.
+  if (device == Device::kCuda) fixed.weights = live_tensor_bytes(device) - fixed.gradients;
 }
 
 void Session::choose_sharding() {
@@ -195,8 +233,12 @@ Plan Session::plan_to_run() {
 
 void Session::allocate(const Plan& plan) {
   if (training && team.leads() && is_directory(options.out)) checks.store_left_out(options.out);
-  limit_.emplace(hardware.device, plan.tensor_bytes(hardware.device));
-  task->parameters().allocate(hardware.device, hardware.operand_type, training != nullptr);
+  if (limit_) {
+    limit_->change(plan.tensor_bytes(hardware.device));
+  } else {
+    limit_.emplace(hardware.device, plan.tensor_bytes(hardware.device));
+    allocate_parameters(training != nullptr);
+  }
   if (training)
     optimizer.allocate(task->parameters(), hardware.device, plan.moments_on_host,
                        plan.fixed.sharded ? team.size() : 1);

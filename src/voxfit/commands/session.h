@@ -77,6 +77,11 @@ class Session {
   std::optional<Planner> planner;
 
  private:
+  void allocate_parameters(bool with_gradients) const;
+
+  // Allocates the parameters before there is a plan, and runs micro-batches inside the budget.
+  void measure(MeasuredModel& model, const std::vector<Workload>& workloads);
+
   std::optional<StepRunner> runner_;
   bool data_reviewed_ = false;
 };

@@ -2,6 +2,7 @@
 
 #include "voxfit/commands/plan_report.h"
 #include "voxfit/commands/verbs.h"
+#include "voxfit/train/overview.h"
 #include "voxfit/train/safetensors.h"
 #include "voxfit/train/trainer.h"
 
@@ -35,6 +36,11 @@ TrainingState resumed_state(const Session& session, const Checkpoint& checkpoint
   const Options& options = session.options;
   const Dataset& dataset = *session.training;
   TrainingState state = checkpoint.read_state();
+  if (state.data_fingerprint != dataset.fingerprint() && session.task->measured() != nullptr) {
+    throw InputError(
+        "data.train has other sizes or counts than ", options.out.string(),
+        " was trained on. To start from its weights, voxfit.load them, and train into another `out`.");
+  }
   if (state.data_fingerprint != dataset.fingerprint()) {
     throw InputError(options.train.string(), " is not the data that ", options.out.string(),
                      " was trained on. To start from its weights on this data, run `voxfit train ",
@@ -53,10 +59,10 @@ Plan plan_for(Session& session, const TrainingState& state) {
   return session.plan_to_run();
 }
 
-// From the seed, and then from `weights` if there are any.
+// From the seed, or as a measured model brought them, and then from `weights` if there are any.
 void fill_first_weights(Session& session, const Path& weights) {
   Parameters& parameters = session.task->parameters();
-  parameters.initialize(session.options.seed.named("weights"));
+  if (session.task->measured() == nullptr) parameters.initialize(session.options.seed.named("weights"));
   if (weights.empty()) return;
   for (const std::string& remark : read_first_weights(weights, parameters.stored(parameters.weights())))
     if (session.team.leads()) session.host.notice(remark);
@@ -129,7 +135,9 @@ Reply conclusion(const Options& options, const TrainingState& state, const Train
   Reply reply{.result = {{"out", options.out.string()}, {"step", state.progress.steps}}};
   if (!summary.last_step.is_null()) reply.result["loss"] = summary.last_step["loss"];
   if (!summary.last_validation.is_null()) reply.result["valid"] = summary.last_validation;
-  reply.status = summary.stopped_by == 0 ? kDone : kSignalled + summary.stopped_by;
+  if (summary.stopped_by != 0) reply.result["stopped"] = true;
+  if (summary.stopped_by != 0 && summary.stopped_by != kStoppedByHost)
+    reply.status = kSignalled + summary.stopped_by;
   reply.text = concat(summary.stopped_by == 0 ? "Trained to step " : "Stopped after step ",
                       state.progress.steps, ", and saved in ", options.out.string(),
                       summary.stopped_by == 0 ? "." : ". The same command goes on from there.");
@@ -226,6 +234,10 @@ Reply train(const Request& request, const Host& host) {
   if (from_other_run) stored["start.run"] = absolute(source).string();
   if (writer) writer->begin(stored, resumed ? state.progress.steps : 0);
   if (writer && !resumed) session.task->save_vocabulary(options.out);
+  if (writer) {
+    Overview(run).note_start(resumed ? state.progress.steps : 0, plan.peak_bytes(session.hardware.device),
+                             plan.budget.device, *session.training);
+  }
 
   const std::vector<Survey>& surveys = session.planner->surveys();
   const Trainer trainer{*session.task,

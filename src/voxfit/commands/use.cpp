@@ -23,7 +23,8 @@ Path weights_to_use(const Request& request, const Session& session) {
 Reply with_trained_model(const Request& request, const Host& host, Purpose purpose,
                          const std::function<Reply(Session&, const Survey&)>& use) {
   Session session(request, host);
-  const Path weights = weights_to_use(request, session);
+  const bool has_weights = session.task->measured() != nullptr;
+  const Path weights = has_weights ? "" : weights_to_use(request, session);
   if (purpose == Purpose::kPredict && request.command != session.task->use())
     throw InputError("This model cannot ", request.command, ". Use `voxfit ", session.task->use(), "`.");
   if (request.given.empty() && session.options.valid.empty() && request.command != "generate") {
@@ -39,7 +40,7 @@ Reply with_trained_model(const Request& request, const Host& host, Purpose purpo
   if (!plan.fits) return report_plan(session, plan, false);
   session.allocate(plan);
   Parameters& parameters = session.task->parameters();
-  read_safetensors(weights, parameters.stored(parameters.weights()));
+  if (!has_weights) read_safetensors(weights, parameters.stored(parameters.weights()));
   parameters.round_operands();
   return use(session, session.planner->surveys().front());
 }
@@ -61,7 +62,7 @@ void add_line(Reply& reply, const std::string& line) {
 Reply eval(const Request& request, const Host& host) {
   return with_trained_model(request, host, Purpose::kEvaluate, [&](Session& session, const Survey& survey) {
     const Json scores =
-        evaluate(*session.task, session.runner(), survey, host, [] {}, session.options.scores);
+        evaluate(*session.task, session.runner(), survey, host, [] {}, session.options.scores).scores;
     return Reply{
         kDone, scores,
         concat(session.other->name(), ", ", session.other->size(), " examples: ", describe_scores(scores))};
@@ -128,6 +129,17 @@ Reply embed(const Request& request, const Host& host) {
                         file.list().string(), ".");
     return reply;
   });
+}
+
+Reply locate(const Request& request, const Host& host) {
+  const Json stored = RunFolder(request.run).settings();
+  Json values = stored;
+  values.update(flattened(request.overrides));
+  Settings settings(values);
+  const BestWeights best(settings, {stored.value("best_by", "loss")});
+  const std::string choice = settings.choice("checkpoint", {"last", "best", "average"});
+  return {.result = {{"weights", best.file_for(RunFolder(request.run), choice, host.notice).string()},
+                     {"settings", stored}}};
 }
 
 Reply export_model(const Request& request, const Host& host) {

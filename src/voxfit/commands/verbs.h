@@ -15,6 +15,7 @@ Reply eval(const Request& request, const Host& host);
 Reply transcribe(const Request& request, const Host& host);
 Reply generate(const Request& request, const Host& host);
 Reply embed(const Request& request, const Host& host);
+Reply locate(const Request& request, const Host& host);  // a run's settings, and its file of weights
 Reply export_model(const Request& request, const Host& host);
 
 // Gives a reply the status, the error and the list for these.

@@ -69,7 +69,7 @@ void* Arena::allocate(int64_t bytes) {
   // The lowest hole that fits keeps the blocks together, on pages that are already resident.
   const auto hole = std::ranges::find_if(
       free_.ends, [&](const auto& range) { return range.second - range.first >= bytes; });
-  if (bytes > limit_ - live || hole == free_.ends.end()) {
+  if (bytes > most_live_ - live || hole == free_.ends.end()) {
     throw OutOfMemory("no room for ", format_bytes(bytes), " beside ", format_bytes(live), " of tensors");
   }
   const int64_t begin = hole->first;
@@ -77,7 +77,7 @@ void* Arena::allocate(int64_t bytes) {
   free_.erase(begin, begin + bytes);
   warm_.erase(begin, begin + bytes);
   peak_ = std::max(peak_, live + bytes);
-  return_excess_pages();
+  return_pages_above(std::min(limit_, most_live_));
   return base_ + begin;
 }
 
@@ -88,9 +88,9 @@ void Arena::free(void* block) {
   warm_.insert(range.key(), range.mapped());
 }
 
-void Arena::return_excess_pages() {
+void Arena::return_pages_above(int64_t limit) {
   while (warm_.total > 0) {
-    const int64_t excess = capacity_ - free_.total + warm_.total - limit_;
+    const int64_t excess = capacity_ - free_.total + warm_.total - limit;
     if (excess <= 0) return;
     const auto [first, end] = *warm_.ends.rbegin();
     const int64_t begin = std::max(first, end - rounded(excess));
@@ -101,8 +101,24 @@ void Arena::return_excess_pages() {
 
 void Arena::set_limit(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
-  limit_ = bytes;
-  return_excess_pages();
+  limit_ = most_live_ = bytes;
+  return_pages_above(bytes);
+}
+
+void Arena::refuse_above(int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  most_live_ = bytes;
+  return_pages_above(bytes);
+}
+
+void Arena::return_free_pages() {
+  const std::scoped_lock lock(mutex_);
+  return_pages_above(0);
+}
+
+int64_t Arena::held_bytes() const {
+  const std::scoped_lock lock(mutex_);
+  return capacity_ - free_.total + warm_.total;
 }
 
 int64_t Arena::live_bytes() const {
@@ -113,6 +129,12 @@ int64_t Arena::live_bytes() const {
 int64_t Arena::take_peak_bytes() {
   const std::scoped_lock lock(mutex_);
   return std::exchange(peak_, capacity_ - free_.total);
+}
+
+// Never destroyed: a host program may hold a tensor until after static destructors have run.
+Arena& host_arena() {
+  static auto* const instance = new Arena();
+  return *instance;
 }
 
 }  // namespace voxfit

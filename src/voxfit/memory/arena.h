@@ -34,6 +34,12 @@ class Arena {
   void free(void* block);
 
   void set_limit(int64_t bytes);
+  // Lets live blocks pass that limit, or holds them below it. Free pages are kept only under both.
+  void refuse_above(int64_t bytes);
+  void return_free_pages();
+
+  bool holds(const void* block) const { return block >= base_ && block < base_ + capacity_; }
+  int64_t held_bytes() const;  // live, or free and perhaps resident
   int64_t live_bytes() const;
   int64_t take_peak_bytes();  // the most that was live since the last call
 
@@ -47,16 +53,20 @@ class Arena {
     void erase(int64_t begin, int64_t end);
   };
 
-  void return_excess_pages();
+  void return_pages_above(int64_t limit);
 
   mutable std::mutex mutex_;
   std::byte* base_ = nullptr;
   int64_t capacity_ = 0;
   int64_t limit_ = std::numeric_limits<int64_t>::max();
+  int64_t most_live_ = limit_;
   int64_t peak_ = 0;
   std::map<int64_t, int64_t> block_ends_;
   Ranges free_;
   Ranges warm_;  // the part of free_ that may be resident
 };
+
+// The one that all tensors on the host come from.
+Arena& host_arena();
 
 }  // namespace voxfit

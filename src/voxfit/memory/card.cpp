@@ -78,7 +78,8 @@ bool has_bf16() {
   return major >= 8;
 }
 
-void* stream() { return c10::cuda::getCurrentCUDAStream(kDevice).stream(); }
+int index() { return c10::cuda::current_device(); }
+void* stream() { return c10::cuda::getCurrentCUDAStream().stream(); }
 
 int64_t total_bytes() { return free_and_total_bytes().second; }
 int64_t free_bytes() { return free_and_total_bytes().first; }
@@ -92,10 +93,14 @@ int64_t take_peak_tensor_bytes() {
 
 c10::Allocator* allocator() { return pool::get(); }
 
-void claim(int64_t bytes) {
-  release_claim();
+void refuse_above(int64_t bytes) {
   pool::setMemoryFraction(std::min(1.0, static_cast<double>(bytes) / static_cast<double>(total_bytes())),
                           kDevice);
+}
+
+void claim(int64_t bytes) {
+  release_claim();
+  refuse_above(bytes);
   claimed_bytes = bytes;
   fill_cache();
 }

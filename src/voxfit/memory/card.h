@@ -22,6 +22,7 @@ inline bool is_present() {
 }
 
 bool has_bf16();  // Ampere or newer
+int index();      // of this thread's card: the first, unless PyTorch's program has chosen another
 void* stream();
 
 int64_t total_bytes();
@@ -34,6 +35,9 @@ c10::Allocator* allocator();
 // Caps the allocator at `bytes`, and takes them from the card now so that no other process can.
 void claim(int64_t bytes);
 void release_claim();
+
+// Moves the cap alone, for a model whose need is not known exactly.
+void refuse_above(int64_t bytes);
 
 // At its cap, the allocator gives back all free pages in order to move them. This takes them again.
 void renew_claim();

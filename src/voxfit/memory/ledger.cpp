@@ -16,12 +16,6 @@ thread_local std::shared_ptr<DryRun::Tally> current_tally;
 std::atomic<int64_t> allocation_count = 0;
 std::atomic<int64_t> failing_allocation = 0;
 
-// Never destroyed: a host program may hold a tensor until after static destructors have run.
-Arena& arena() {
-  static auto* const instance = new Arena();
-  return *instance;
-}
-
 // Gives each tensor what `Make` returns for its size in bytes.
 template <c10::DataPtr (*Make)(int64_t)>
 struct AllocatorOf final : c10::Allocator {
@@ -38,8 +32,8 @@ c10::Allocator* allocator_of() {
 }
 
 c10::DataPtr host_block(int64_t bytes) {
-  void* block = arena().allocate(bytes);
-  return {block, block, [](void* freed) { arena().free(freed); }, at::kCPU};
+  void* block = host_arena().allocate(bytes);
+  return {block, block, [](void* freed) { host_arena().free(freed); }, at::kCPU};
 }
 
 c10::DataPtr pinned_block(int64_t bytes) {
@@ -48,7 +42,7 @@ c10::DataPtr pinned_block(int64_t bytes) {
   void* pinned = block.release_context();
   const auto release = [](void* freed) {
     card::unpin(freed);
-    arena().free(freed);
+    host_arena().free(freed);
   };
   return {pinned, pinned, release, at::kCPU};
 }
@@ -103,9 +97,14 @@ DryRun::DryRun() : tally_(std::make_shared<Tally>()), outer_(std::exchange(curre
 DryRun::~DryRun() { current_tally = outer_; }
 bool DryRun::active() { return current_tally != nullptr; }
 
-TensorLimit::TensorLimit(Device device, int64_t bytes) : device_(device) {
-  if (device == Device::kCpu) {
-    arena().set_limit(bytes);
+TensorLimit::TensorLimit(Device device, int64_t bytes)
+    : device_(device), earlier_bytes_(device == Device::kCpu ? host_arena().live_bytes() : 0) {
+  change(bytes);
+}
+
+void TensorLimit::change(int64_t bytes) const {
+  if (device_ == Device::kCpu) {
+    host_arena().set_limit(earlier_bytes_ + bytes);
   } else {
     try {
       card::claim(bytes);
@@ -117,15 +116,15 @@ TensorLimit::TensorLimit(Device device, int64_t bytes) : device_(device) {
 
 TensorLimit::~TensorLimit() {
   if (device_ == Device::kCpu) {
-    arena().set_limit(0);  // returns every free page
-    arena().set_limit(std::numeric_limits<int64_t>::max());
+    host_arena().return_free_pages();
+    host_arena().set_limit(std::numeric_limits<int64_t>::max());
   } else {
     card::release_claim();
   }
 }
 
 int64_t take_peak_tensor_bytes(Device device) {
-  return device == Device::kCpu ? arena().take_peak_bytes() : card::take_peak_tensor_bytes();
+  return device == Device::kCpu ? host_arena().take_peak_bytes() : card::take_peak_tensor_bytes();
 }
 
 void fail_allocation(int64_t count) { failing_allocation = count == 0 ? 0 : allocation_count + count; }

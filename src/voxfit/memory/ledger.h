@@ -9,7 +9,7 @@
 #include "voxfit/memory/arena.h"
 
 // Every tensor of a run is made here, so that one piece of code can count it beforehand and cap it
-// afterwards. No global allocator is replaced.
+// afterwards. No global allocator is replaced, except for a user's own model; see library_tensors.h.
 namespace voxfit {
 
 using at::Tensor;
@@ -46,7 +46,8 @@ class DryRun {
   std::shared_ptr<Tally> outer_;
 };
 
-// Caps the tensors on a device while it is alive.
+// Caps the tensors on a device while it is alive. On the host, those that a program kept from before are not
+// counted.
 class TensorLimit {
  public:
   TensorLimit(Device device, int64_t bytes);
@@ -54,8 +55,11 @@ class TensorLimit {
   TensorLimit(const TensorLimit&) = delete;
   TensorLimit& operator=(const TensorLimit&) = delete;
 
+  void change(int64_t bytes) const;
+
  private:
   Device device_;
+  int64_t earlier_bytes_;
 };
 
 // The most bytes of tensors that were alive on the device since the last call.

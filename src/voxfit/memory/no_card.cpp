@@ -15,6 +15,7 @@ const std::string& why_unusable() {
 }
 
 bool has_bf16() { refuse(); }
+int index() { refuse(); }
 void* stream() { refuse(); }
 int64_t total_bytes() { refuse(); }
 int64_t free_bytes() { refuse(); }
@@ -22,6 +23,7 @@ int64_t reserved_bytes() { refuse(); }
 int64_t take_peak_tensor_bytes() { refuse(); }
 c10::Allocator* allocator() { refuse(); }
 void claim(int64_t /*bytes*/) { refuse(); }
+void refuse_above(int64_t /*bytes*/) { refuse(); }
 void renew_claim() { refuse(); }
 void release_claim() { refuse(); }
 void pin(void* /*block*/, int64_t /*bytes*/) { refuse(); }

@@ -13,7 +13,9 @@ namespace voxfit {
 namespace {
 
 Tensor view_of(Device device, const Matrix& matrix, Shape shape, Shape strides) {
-  const c10::Device place = device == Device::kCpu ? c10::Device(at::kCPU) : c10::Device(at::kCUDA, 0);
+  const c10::Device place = device == Device::kCpu
+                                ? c10::Device(at::kCPU)
+                                : c10::Device(at::kCUDA, static_cast<c10::DeviceIndex>(card::index()));
   return at::for_blob(matrix.data, shape)
       .strides(strides)
       .options(at::TensorOptions(place).dtype(matrix.type))

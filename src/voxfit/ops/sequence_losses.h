@@ -8,11 +8,18 @@
 
 namespace voxfit {
 
+// Room for a lattice's cells, for a caller that runs the backward pass later, on another Pass. Once they are
+// `known`, no losses are computed.
+struct KeptLattice {
+  Tensor cells;
+  bool known = false;
+};
+
 // The transducer loss of logits W activation(frames[t] + states[u]) + b, for tanh or ReLU. The inputs are in
 // fp32. The backward pass leaves out, at the two ends of each frame's states, the cells whose gradients
 // together are below the rounding error of that frame's.
 Var transducer_loss(Pass& pass, const Var& frames, const Var& states, const Alignments& alignments,
-                    Affine output, kernels::Activation activation);
+                    Affine output, kernels::Activation activation, const KeptLattice& kept = {});
 
 // The transducer loss of logits W [frames[t] | states[u]], which costs no product for each cell. The inputs
 // have the type of the products.

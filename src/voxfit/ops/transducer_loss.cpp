@@ -15,7 +15,7 @@ using kernels::Cell;
 class TransducerLoss {
  public:
   TransducerLoss(const Pass& pass, Var frames, Var states, Alignments alignments, Affine output,
-                 kernels::Activation activation)
+                 kernels::Activation activation, const Tensor& cells)
       : pass_(pass),
         frames_(std::move(frames)),
         states_(std::move(states)),
@@ -24,7 +24,7 @@ class TransducerLoss {
         activation_(activation),
         width_(width_of(frames_.value)),
         classes_(static_cast<int>(output.weight->shape[0])),
-        cells_(allocate_array<Cell>(alignments_.cells(), pass.device)) {}
+        cells_(cells.defined() ? cells : allocate_array<Cell>(alignments_.cells(), pass.device)) {}
 
   Tensor forward() const {
     const std::vector<Band> bands = whole_bands();
@@ -142,15 +142,16 @@ class TransducerLoss {
 }  // namespace
 
 Var transducer_loss(Pass& pass, const Var& frames, const Var& states, const Alignments& alignments,
-                    Affine output, kernels::Activation activation) {
+                    Affine output, kernels::Activation activation, const KeptLattice& kept) {
   require(frames.rows() == alignments.frames().rows() && states.rows() == alignments.states().rows() &&
               frames.width() == states.width() && frames.value.scalar_type() == at::kFloat &&
               states.value.scalar_type() == at::kFloat,
           "the inputs do not suit ", output.weight->name);
   alignments.require_classes(output.weight->shape[0]);
   const TransducerLoss op(pass, pass.with_gradient(frames), pass.with_gradient(states), alignments, output,
-                          activation);
-  return pass.output(op.forward(), Uses(frames, states, output), op);
+                          activation, kept.cells);
+  return pass.output(kept.known ? pass.zeros({alignments.frames().sequences(), 1}) : op.forward(),
+                     Uses(frames, states, output), op);
 }
 
 }  // namespace voxfit

@@ -43,6 +43,9 @@ class DryRuns {
   // If positive, steps run in groups of at most so many examples, which are never split or joined.
   int64_t group_size() const { return purpose_ == Purpose::kTrain ? task_.group_size() : 0; }
 
+  // Whether a micro-batch may cost as much as if all of its examples were the largest.
+  bool pads() const { return task_.measured() != nullptr; }
+
   // Shows the watcher the backward pass of a small micro-batch, whose size is the same for every worker.
   void watch(TapeWatcher* watcher) const;
 

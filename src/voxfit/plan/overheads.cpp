@@ -41,9 +41,11 @@ int64_t obtainable_bytes(Device device, int local_workers) {
   return std::min(card::total_bytes(), card::free_bytes() + card::reserved_bytes() + kCardOverheadBytes / 2);
 }
 
-int64_t process_bytes(Key job, Hardware hardware, int loader_threads) {
+int64_t process_bytes(Key job, Hardware hardware, int loader_threads, int64_t tensor_bytes_now) {
   trim_heap();
-  const int64_t now = settled(job, resident_bytes()) + kRunningBytes + loader_threads * kLoaderThreadBytes;
+  host_arena().return_free_pages();
+  const int64_t now =
+      settled(job, resident_bytes() - tensor_bytes_now) + kRunningBytes + loader_threads * kLoaderThreadBytes;
   if (hardware.device == Device::kCpu) return now + cpu::thread_count() * kComputeThreadBytes;
   return now + kRunningCudaBytes + (card::why_unusable().empty() ? 0 : kCudaLibraryBytes);
 }

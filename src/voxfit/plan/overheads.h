@@ -12,7 +12,7 @@ namespace voxfit {
 //
 // A resident set varies a little from one process to the next, and a budget that `plan` states must hold for
 // `train`. So the figure is rounded up and kept in the cache, and used again while it is true and close.
-int64_t process_bytes(Key job, Hardware hardware, int loader_threads);
+int64_t process_bytes(Key job, Hardware hardware, int loader_threads, int64_t tensor_bytes_now);
 
 // All that this process could hold on the device now. Workers share their machine's free memory evenly.
 int64_t obtainable_bytes(Device device, int local_workers);

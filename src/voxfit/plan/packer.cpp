@@ -1,6 +1,7 @@
 #include "voxfit/plan/packer.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <queue>
 
@@ -14,13 +15,29 @@ Packer::Packer(const DryRuns& dry_runs, Limits limits)
 
 std::vector<MicroBatch> Packer::split(const std::vector<Example>& examples) {
   std::vector<MicroBatch> batches;
-  if (dry_runs_.group_size() == 0) {
+  if (dry_runs_.group_size() > 0) {
+    for (const std::vector<Example>& group : groups_of(examples, dry_runs_.group_size()))
+      batches.push_back({.examples = group, .strategy = strategy_for(group)});
+  } else if (dry_runs_.pads()) {
+    cut_by_size(examples, batches);
+  } else {
     split_into(examples, 1, batches);
-    return batches;
   }
-  for (const std::vector<Example>& group : groups_of(examples, dry_runs_.group_size()))
-    batches.push_back({.examples = group, .strategy = strategy_for(group)});
   return batches;
+}
+
+// Largest first, each micro-batch as full as it can be, so that neighbours in size share one.
+void Packer::cut_by_size(std::vector<Example> examples, std::vector<MicroBatch>& batches) {
+  std::ranges::stable_sort(examples, std::greater(), &Example::size);
+  for (std::span<const Example> rest = examples; !rest.empty();) {
+    size_t count = 1;
+    for (size_t more = std::bit_floor(rest.size()); more > 0; more /= 2) {
+      if (count + more <= rest.size() && accepts(rest.first(count + more), ladder_.front())) count += more;
+    }
+    const std::span<const Example> own = rest.first(count);
+    batches.push_back({.examples = {own.begin(), own.end()}, .strategy = strategy_for(own)});
+    rest = rest.subspan(count);
+  }
 }
 
 void Packer::split_into(const std::vector<Example>& examples, int64_t fewest,

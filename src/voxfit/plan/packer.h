@@ -25,6 +25,7 @@ class Packer {
   int64_t highest_peak() const { return highest_peak_; }  // of the micro-batches made so far
 
  private:
+  void cut_by_size(std::vector<Example> examples, std::vector<MicroBatch>& batches);
   void split_into(const std::vector<Example>& examples, int64_t fewest, std::vector<MicroBatch>& batches);
   std::vector<std::vector<Example>> deal(const std::vector<Example>& examples, int64_t fewest) const;
   Strategy strategy_for(std::span<const Example> examples);

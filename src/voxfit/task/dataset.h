@@ -46,6 +46,8 @@ struct DataSource {
   std::vector<int64_t> left_out;  // examples of the manifest, in rising order
 };
 
+enum class WorkUnit : uint8_t { kSeconds, kTokens, kCounts };
+
 class Index;
 
 // Every method may be called from many threads at once.
@@ -68,8 +70,12 @@ class Dataset {
   virtual int64_t block() const { return 0; }
   virtual int64_t text_length() const { return 0; }
 
-  // What the model gets of an example: seconds of audio, or tokens of a text.
+  // What the model gets of an example: seconds of audio, tokens of a text, or what a user's loss counts.
   virtual double work(int64_t example) const { return seconds(example); }
+  virtual WorkUnit work_unit() const { return WorkUnit::kSeconds; }
+
+  // Its length, as the user knows it.
+  virtual double extent(int64_t example) const { return seconds(example); }
 
   // Host memory that loading and scoring will take beside the tensors, where that is not small.
   virtual int64_t host_bytes(int /*loader_threads*/) const { return 0; }

@@ -9,6 +9,8 @@
 
 namespace voxfit {
 
+class OwnModel;
+
 // This process's place among those that train together.
 struct Workers {
   int rank = 0, size = 1;
@@ -27,6 +29,13 @@ struct Host {
   // For language models, whose tokenizers are all Hugging Face's. Writes the tokenizer that the `tokens`
   // setting names over the empty `file`, as a tokenizer.json; one that is learned, from the lines of `text`.
   std::function<void(const std::string& tokens, const Path& text, const Path& file)> write_tokenizer;
+
+  // The program's own model and data, for `model.family=own`.
+  OwnModel* own_model = nullptr;
+
+  // After each step of training, on every worker: its line of metrics.jsonl, with its validation as `valid`.
+  // Returns whether to go on. What it throws ends the run, after saving.
+  std::function<bool(const Json&)> on_step;
 
   // Lines for the user.
   std::function<void(const std::string&)> notice = [](const std::string&) {};

@@ -31,8 +31,8 @@ Steps::Steps(const Dataset& dataset, Key seed, BatchSize batch, RunLength length
       order_seed_(seed.named("order")),
       length_(length),
       change_(change) {
-  if (batch.unit == BatchSize::Unit::kSeconds && dataset.block() > 0)
-    throw InputError("batch is in seconds, but text has none. Give blocks (32) or tokens (49152tok).");
+  if (batch.unit == BatchSize::Unit::kSeconds && dataset.work_unit() != WorkUnit::kSeconds)
+    throw InputError("batch is in seconds, but this data has none. Give examples (32) or tokens (49152tok).");
   order_.emplace(dataset.size(), order_seed_, batch, [&dataset, unit = batch.unit](int64_t example) {
     return unit == BatchSize::Unit::kSeconds ? dataset.work(example)
                                              : static_cast<double>(dataset.size_of(example, {}).target);

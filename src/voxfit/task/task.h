@@ -75,6 +75,31 @@ Path stored_file(const Path& run_folder, std::string_view stem);
 void store_file(const Path& run_folder, std::string_view stem, const Path& extension,
                 std::string_view content);
 
+// Where a model runs, and in what type its products are.
+struct Hardware {
+  Device device = Device::kCpu;
+  Type operand_type = at::kFloat;
+};
+
+// The further side of a task whose model is code that a dry run cannot see into. Its dry runs take what real
+// micro-batches were measured to take. It may pad a micro-batch to the longest example, it brings its first
+// weights, and it keeps buffers, which are its frozen parameters.
+class MeasuredModel {
+ public:
+  virtual ~MeasuredModel() = default;
+
+  // Once, after the parameters of a training run are allocated. Its tensors never take the device past
+  // `budget`.
+  virtual void place(Hardware hardware, int64_t budget) = 0;
+
+  // False if the largest example does not fit alone.
+  virtual bool measure(const Steps& steps, Purpose purpose) = 0;
+
+  // Between the model's own buffers and the parameters that stand for them.
+  virtual void restore_buffers() = 0;
+  virtual void keep_buffers() = 0;
+};
+
 // What a model family supplies. The planner and the loop know nothing else of it.
 //
 // Its constructor reads all of its settings. One of the next three methods then fixes the vocabulary, after
@@ -103,6 +128,8 @@ class Task {
 
   virtual Parameters& parameters() = 0;
   virtual int64_t input_width() const = 0;
+
+  virtual MeasuredModel* measured() const { return nullptr; }
 
   // If positive, training examples depend on each other in groups of at most so many; see groups_of().
   virtual int64_t group_size() const { return 0; }
@@ -135,12 +162,6 @@ class Task {
 
 // A step's examples, in order, as the fewest groups of at most `size`, whose sizes differ by at most one.
 std::vector<std::vector<Example>> groups_of(const std::vector<Example>& examples, int64_t size);
-
-// Where a model runs, and in what type its products are.
-struct Hardware {
-  Device device = Device::kCpu;
-  Type operand_type = at::kFloat;
-};
 
 // The one way in which a micro-batch meets the model, in a dry run as in a real one. Training adds the
 // gradient of loss_weight * the sum of the losses to the parameters' gradients.

@@ -15,17 +15,25 @@ void for_each_result(StepRunner& runner, const Survey& survey, const Host& host,
   }
 }
 
-Json evaluate(const Task& task, StepRunner& runner, const Survey& survey, const Host& host,
-              const std::function<void()>& between_steps, const Path& trials) {
+Evaluation evaluate(const Task& task, StepRunner& runner, const Survey& survey, const Host& host,
+                    const std::function<void()>& between_steps, const Path& trials) {
   const Dataset& dataset = survey.workload.steps.dataset();
   const std::unique_ptr<Scorer> scorer = task.make_scorer(dataset);
+  constexpr int64_t kMostSamples = 20;
+  const int64_t between_samples = task.use() == "transcribe" ? ceil_div(dataset.size(), kMostSamples) : 0;
+  Json samples = Json::array();
   double loss = 0;
   double denominator = 0;
   for_each_result(runner, survey, host, "evaluating", [&](const StepResult& result) {
     loss += result.loss_sum();
     denominator += result.denominator;
     for (size_t index = 0; index < result.step.examples.size(); ++index) {
-      scorer->add(result.step.examples[index].id, result.outcome.outputs[index]);
+      const int64_t id = result.step.examples[index].id;
+      const Output& output = result.outcome.outputs[index];
+      scorer->add(id, output);
+      if (between_samples > 0 && id % between_samples == 0)
+        samples.push_back(
+            {{"where", dataset.where(id)}, {"said", dataset.reference(id)}, {"heard", output.text}});
     }
     between_steps();
   });
@@ -33,7 +41,7 @@ Json evaluate(const Task& task, StepRunner& runner, const Survey& survey, const 
   scorer->finish(scores);
   if (!trials.empty()) scorer->write_trials(trials);
   scores["examples"] = dataset.size();
-  return scores;
+  return {scores, samples};
 }
 
 std::string describe_scores(const Json& scores) {

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <iomanip>
 
+#include "voxfit/train/event_log.h"
 #include "voxfit/train/json_files.h"
 
 namespace voxfit {
@@ -19,6 +20,8 @@ constexpr const char* kRunFile = "run.json";
 constexpr const char* kStepLog = "metrics.jsonl";
 constexpr const char* kValidationLog = "valid.jsonl";
 constexpr const char* kCheckpoints = "checkpoints";
+constexpr const char* kOverview = "overview.json";
+constexpr const char* kEvents = "tensorboard";
 constexpr const char* kBest = "best";
 constexpr const char* kUnnamedCheckpoint = ".incomplete";
 constexpr std::string_view kCheckpointPrefix = "step-";
@@ -43,12 +46,12 @@ std::map<int64_t, Path> checkpoints_in(const Path& run) { return by_step(run / k
 bool is_name_of_a_run(const Path& name) {
   const std::string stem = name.stem();
   return name == kStepLog || name == kValidationLog || name == kCheckpoints || name == kBest ||
-         stem == kTokensStem || stem == kFeaturesStem || stem == kSpeakersStem;
+         name == kOverview || stem == kTokensStem || stem == kFeaturesStem || stem == kSpeakersStem;
 }
 
-void append(const Path& log, const Json& line) {
+void append(const Path& log, const std::string& bytes) {
   std::ofstream file(log, std::ios::app | std::ios::binary);
-  file << line.dump() + "\n" << std::flush;
+  file << bytes << std::flush;
   if (!file) throw Error(log.string(), ": cannot be written: ", std::strerror(errno), ".");
 }
 
@@ -105,6 +108,7 @@ Path RunFolder::best_weights_at(int64_t step) const {
   return path_ / kBest / (name_at(step) + ".safetensors");
 }
 Path RunFolder::average_weights() const { return path_ / kBest / "average.safetensors"; }
+Path RunFolder::overview() const { return path_ / kOverview; }
 
 bool RunFolder::was_validated_at(int64_t step) const {
   bool found = false;
@@ -163,10 +167,20 @@ void RunWriter::begin(const Json& settings, int64_t step) {
   for (const auto& [own_step, file] : folder().best_weights()) {
     if (own_step > step) fs::remove(file);
   }
+  fs::create_directories(path_ / kEvents);
+  events_ = events::new_file(path_ / kEvents);
+  append(events_, events::opening(step));
 }
 
-void RunWriter::log_step(const Json& line) const { append(path_ / kStepLog, line); }
-void RunWriter::log_validation(const Json& line) const { append(path_ / kValidationLog, line); }
+void RunWriter::log_step(const Json& line) const {
+  append(path_ / kStepLog, line.dump() + "\n");
+  append(events_, events::scalars("train", line));
+}
+
+void RunWriter::log_validation(const Json& line) const {
+  append(path_ / kValidationLog, line.dump() + "\n");
+  append(events_, events::scalars("valid", line));
+}
 
 void RunWriter::save(const TrainingState& state, const Parameters& parameters,
                      const Optimizer& optimizer) const {

@@ -5,6 +5,8 @@
 //   run.json                   the format's version and the settings
 //   tokens.*, features.*, speakers.*  the task's files
 //   metrics.jsonl, valid.jsonl a line for each step, and for each validation
+//   tensorboard/               the same as events
+//   overview.json              an Overview
 //   checkpoints/step-N/        a Checkpoint
 //   best/                      step-N.safetensors at the best validations, and average.safetensors
 //
@@ -38,6 +40,7 @@ class RunFolder {
   std::map<int64_t, Path> best_weights() const;  // by step
   Path best_weights_at(int64_t step) const;
   Path average_weights() const;
+  Path overview() const;
   bool was_validated_at(int64_t step) const;
   void for_each_validation(const std::function<void(const Json&)>& use) const;
 
@@ -68,7 +71,7 @@ class RunWriter {
   void save(const TrainingState& state, const Parameters& parameters, const Optimizer& optimizer) const;
 
  private:
-  Path path_;
+  Path path_, events_;
   bool created_;
   int lock_ = -1;
 };

@@ -41,6 +41,7 @@ std::optional<StepResult> StepRunner::run(const Survey& survey, Progress progres
     const Delivery* first = loader_->next();
     if (first == nullptr) return {};
 
+    if (MeasuredModel* model = task_.measured()) model->restore_buffers();
     StepResult result{*first->step};
     std::optional<std::string> failure;
     team_.set_computing(true);

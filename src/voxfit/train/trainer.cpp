@@ -8,6 +8,7 @@
 #include "voxfit/memory/host.h"
 #include "voxfit/plan/overheads.h"
 #include "voxfit/train/evaluation.h"
+#include "voxfit/train/overview.h"
 #include "voxfit/train/stop_signal.h"
 
 namespace voxfit {
@@ -34,6 +35,11 @@ std::string suspects(const Dataset& dataset, const StepResult& result) {
   return count > kMostNamed ? concat(names, " and ", count - kMostNamed, " more") : names;
 }
 
+const char* speed_unit(WorkUnit unit) {
+  if (unit == WorkUnit::kSeconds) return "x real time";
+  return unit == WorkUnit::kTokens ? " tokens/s" : " a second";
+}
+
 class Loop {
  public:
   Loop(const Trainer& parts, TrainingState& state, bool saved)
@@ -53,6 +59,7 @@ class Loop {
         take_step();
         if (is_validation_due()) validate();
         if (is_due(parts_.save_every) && skips_in_a_row_ == 0) save(state_);
+        tell_the_host();
       }
     } catch (const Stopped&) {  // NOLINT(bugprone-empty-catch): the save below is the response
     } catch (...) {
@@ -90,8 +97,27 @@ class Loop {
 
   // A signal to any worker stops all, at the same step.
   bool is_told_to_stop() {
-    summary_.stopped_by = static_cast<int>(std::ranges::max(team_.each(StopSignal::received())));
+    const int own = StopSignal::received() == 0 && !host_goes_on_ ? kStoppedByHost : StopSignal::received();
+    summary_.stopped_by = static_cast<int>(std::ranges::max(team_.each(own)));
     return summary_.stopped_by != 0;
+  }
+
+  void tell_the_host() {
+    if (!parts_.host.on_step) return;
+    Json line = summary_.last_step;
+    if (is_validation_due()) line["valid"] = summary_.last_validation;
+    host_goes_on_ = parts_.host.on_step(line);
+  }
+
+  // Each worker has moved its own, so all take the leader's.
+  void keep_buffers() const {
+    MeasuredModel* model = parts_.task.measured();
+    if (model == nullptr) return;
+    model->keep_buffers();
+    const Parameters& parameters = parts_.task.parameters();
+    const int64_t first = parameters.trained_size();
+    if (const int64_t size = parameters.weights().numel() - first; size > 0)
+      team_.broadcast(parameters.weights().narrow(0, first, size), 0);
   }
 
   // An overflow of fp16's gradient is cured by a lower scale, so the step is done again rather than lost.
@@ -119,6 +145,7 @@ class Loop {
     if (attempt.finite()) {
       parts_.optimizer.update(
           {rate, attempt.norm, state_.loss_scale, ++state_.updates, std::ssize(step.examples), full_step_});
+      keep_buffers();
       if (parts_.hardware.operand_type == at::kHalf && ++state_.steps_at_scale >= kStepsBeforeRaisingScale) {
         state_.loss_scale = std::min(2 * state_.loss_scale, 0x1p24);
         state_.steps_at_scale = 0;
@@ -180,17 +207,19 @@ class Loop {
         concat("step ", state_.progress.steps, ", loss ", std::setprecision(4),
                recent_loss_ / recent_denominator_, ", ", std::fixed,
                std::setprecision(recent_work_ < 10 * recent_seconds_ ? 1 : 0), recent_work_ / recent_seconds_,
-               steps_.dataset().block() > 0 ? " tokens/s, " : "x real time, ", format_bytes(peak)));
+               speed_unit(steps_.dataset().work_unit()), ", ", format_bytes(peak)));
   }
 
   void validate() {
-    const Json scores = evaluate(parts_.task, parts_.runner, *parts_.validation, parts_.host, [this] {
-      if (is_told_to_stop()) throw Stopped();
-    });
+    const auto [scores, samples] =
+        evaluate(parts_.task, parts_.runner, *parts_.validation, parts_.host, [this] {
+          if (is_told_to_stop()) throw Stopped();
+        });
     summary_.last_validation = {{"step", state_.progress.steps}};
     summary_.last_validation.update(scores);
     if (parts_.writer == nullptr) return;
     parts_.writer->log_validation(summary_.last_validation);
+    Overview(parts_.writer->folder()).note_samples(state_.progress.steps, samples);
     parts_.host.notice(concat("Validation at step ", state_.progress.steps, ": ", describe_scores(scores)));
     parts_.best.offer(parts_.writer->folder(), state_.progress.steps, parts_.task.parameters());
     if (!is_last()) return;
@@ -223,6 +252,7 @@ class Loop {
   int64_t saved_step_;
   int64_t full_step_;  // examples
   int skips_in_a_row_ = 0;
+  bool host_goes_on_ = true;
   double recent_work_ = 0, recent_seconds_ = 0, recent_loss_ = 0, recent_denominator_ = 0;
   Trainer::Summary summary_;
 };

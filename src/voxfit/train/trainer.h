@@ -23,7 +23,7 @@ struct Trainer {
   bool each_epoch = false;  // validate and save at the end of each too
 
   struct Summary {
-    int stopped_by = 0;  // a signal's number
+    int stopped_by = 0;  // a signal's number, or kStoppedByHost
     Json last_step, last_validation;
   };
 
@@ -34,6 +34,8 @@ struct Trainer {
 
   void save(const TrainingState& state) const;
 };
+
+inline constexpr int kStoppedByHost = 1000;
 
 // Where fp16's loss scale starts. Other types have a scale of 1.
 inline constexpr double kFirstLossScale = 65536;

@@ -15,6 +15,7 @@ class TextDataset : public Dataset {
  public:
   double seconds(int64_t /*example*/) const override { return 0; }
   double work(int64_t example) const override { return static_cast<double>(largest_size(example).target); }
+  WorkUnit work_unit() const override { return WorkUnit::kTokens; }
   ExampleSize size_of(int64_t example, std::optional<Key> /*key*/) const override {
     return largest_size(example);
   }

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <limits>
 
 #include "voxfit/memory/host.h"
 
@@ -20,6 +21,11 @@ void prepare_threads(int library_threads, bool flush_subnormals) {
     at::init_num_threads();
     at::globalContext().setFlushDenormal(flush_subnormals);
   }
+}
+
+bool flushes_subnormals() {
+  const volatile float smallest = std::numeric_limits<float>::denorm_min();
+  return smallest + smallest == 0;
 }
 
 std::atomic<int>& configured_count() {
@@ -56,13 +62,18 @@ void parallel_tasks(int64_t count, c10::function_ref<void(int64_t, int)> body) {
 bool in_parallel_task() { return omp_in_parallel() != 0; }
 
 ComputeThreads::ComputeThreads(int count)
-    : previous_count_(configured_count().exchange(count)), previous_library_count_(at::get_num_threads()) {
+    : previous_count_(configured_count().exchange(count)),
+      previous_library_count_(at::get_num_threads()),
+      flushed_before_(flushes_subnormals()) {
   prepare_threads(1, true);
 }
 
 ComputeThreads::~ComputeThreads() {
-  prepare_threads(previous_library_count_, false);
+  prepare_threads(previous_library_count_, flushed_before_);
   configured_count() = previous_count_;
 }
+
+LibraryThreads::LibraryThreads() { at::set_num_threads(thread_count()); }
+LibraryThreads::~LibraryThreads() { at::set_num_threads(1); }
 
 }  // namespace voxfit::cpu

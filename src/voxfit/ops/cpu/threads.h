@@ -28,6 +28,16 @@ class ComputeThreads {
  private:
   int previous_count_;
   int previous_library_count_;
+  bool flushed_before_;
+};
+
+// Inside that: while alive, LibTorch's own operators use all of the threads.
+class LibraryThreads {
+ public:
+  LibraryThreads();
+  ~LibraryThreads();
+  LibraryThreads(const LibraryThreads&) = delete;
+  LibraryThreads& operator=(const LibraryThreads&) = delete;
 };
 
 }  // namespace voxfit::cpu
