@@ -17,7 +17,7 @@ SHARED = ROOT.parent / "shared" / "data"
 VOXFIT = str(Path(sys.executable).with_name("voxfit"))
 MIB = 1 << 20
 
-sys.path += [str(ROOT / "build/tests/cpp"), str(ROOT / "build/peers")]
+sys.path[:0] = [str(ROOT / "build/tests/cpp"), str(ROOT / "build/peers")]
 
 
 def run(command):

@@ -5,8 +5,6 @@ import sys
 import pytest
 import support
 from support import DEVICE, column, metrics, on_cpu_only
-from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
-from tensorboard.util.tensor_util import make_ndarray
 
 import voxfit
 
@@ -61,11 +59,13 @@ def test_importing_loads_neither_pytorch_nor_a_tracker():
 
 
 def test_tensorboard_reads_each_step_once_after_a_lost_checkpoint(quick, corpus):
+    reader = pytest.importorskip("tensorboard.backend.event_processing.plugin_event_accumulator")
+    make_ndarray = pytest.importorskip("tensorboard.util.tensor_util").make_ndarray
     quick |= {"data.valid": corpus["data.valid"], "save_every": 3, "steps": 5}
     support.voxfit("train", TINY, quick)
     support.newest(quick["out"]).write_bytes(b"")
     support.voxfit("train", TINY, quick | {"steps": 7})
-    events = EventAccumulator(str(quick["out"] / "tensorboard")).Reload()
+    events = reader.EventAccumulator(str(quick["out"] / "tensorboard")).Reload()
     for tag, log, key in [("train/loss", "metrics.jsonl", "loss"), ("valid/wer", "valid.jsonl", "wer")]:
         found = [(own.step, float(make_ndarray(own.tensor_proto))) for own in events.Tensors(tag)]
         assert found == [(line["step"], pytest.approx(line[key])) for line in metrics(quick["out"], log)]

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import an4
 import pytest
 import torch
 from own_models import EXACT
@@ -14,6 +13,7 @@ from support import DEVICE, METER, MIB, column, on_cpu_only, only_when_full, sha
 
 import voxfit
 
+an4 = pytest.importorskip("an4")  # which needs jiwer and soundfile
 EXAMPLES = Path(an4.__file__).parent
 NAMES = ["fine_tune_whisper", "fine_tune_wav2vec2"]
 

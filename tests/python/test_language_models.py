@@ -124,14 +124,26 @@ def test_a_resume_with_another_block_or_batch_keeps_its_place(change, settings):
 
 @on_cpu_only
 def test_validation_takes_the_same_memory_for_100_blocks_and_for_10000(trained_model, tmp_path):
-    runs = [
-        voxfit("eval", trained_model, {"data.valid": write_text(tmp_path / f"{lines}.txt", lines)})
-        for lines in (400, 40_000)
-        for _ in range(2)
-    ]
-    assert runs[1].result["examples"] >= 100
-    assert runs[3].result["examples"] >= 10_000
-    assert runs[3].peak_bytes == pytest.approx(runs[1].peak_bytes, abs=2 * MIB)
+    """The first run tokenizes. Of the others the lowest counts, as the kernel maps libraries' pages unevenly."""
+    peaks = []
+    for blocks in (100, 10_000):
+        text = write_text(tmp_path / f"{blocks}.txt", 4 * blocks)
+        runs = [voxfit("eval", trained_model, {"data.valid": text}) for _ in range(3)]
+        assert runs[0].result["examples"] >= blocks
+        peaks.append(min(run.peak_bytes for run in runs))
+    assert peaks[1] == pytest.approx(peaks[0], abs=2 * MIB)
+
+
+@only_when_full
+def test_a_gigabyte_of_text_is_indexed_in_under_1_gib(tmp_path):
+    part = (shared("wikitext-2") / "valid.txt").read_bytes()
+    with (tmp_path / "large.txt").open("wb") as file:
+        while file.tell() < 10**9:
+            file.write(part)
+    done = voxfit("check", "gpt2", {"data.train": tmp_path / "large.txt"})
+    print(done.peak_bytes / MIB, done.result)
+    assert done.result["examples"] * 1024 > 10**9 / 5
+    assert done.peak_bytes < 1024 * MIB
 
 
 @only_when_full

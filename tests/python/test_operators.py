@@ -3,7 +3,6 @@ import sys
 
 import pytest
 import torch
-import torchaudio
 from support import DEVICE
 from torch.nn import functional
 
@@ -41,6 +40,7 @@ def assert_agree(ours, theirs, inputs, tolerance=1e-4):
 
 @pytest.mark.parametrize(("activation", "reduction"), [("tanh", "none"), ("relu", "mean"), ("tanh", "sum")])
 def test_the_transducer_loss_is_torchaudios(activation, reduction):
+    torchaudio = pytest.importorskip("torchaudio")
     frames, states, weight, bias, *counts = inputs = joint_inputs()
     logits = functional.linear(getattr(torch, activation)(frames[:, :, None] + states[:, None]), weight, bias)
     theirs = torchaudio.functional.rnnt_loss(logits, *(own.int() for own in counts), 0, reduction=reduction)

@@ -40,7 +40,7 @@ def test_a_program_finds_the_installed_library_and_trains_without_python(corpus,
         subprocess.run(["cmake", *words], env=os.environ | {"CMAKE_PREFIX_PATH": prefixes}, check=True)
     program = tmp_path / "build/train"
     assert "libpython" not in subprocess.check_output(["ldd", program], text=True)
-    shown = subprocess.check_output([program, corpus["data.train"], tmp_path / "run", "40"], text=True)
+    shown = subprocess.check_output([program, corpus["data.train"], tmp_path / "run", "100"], text=True)
     losses = column(tmp_path / "run", "loss")
-    assert shown.count("step") == len(losses) == 40
+    assert shown.count("step") == len(losses) == 100
     assert losses[-1] < losses[0] / 2

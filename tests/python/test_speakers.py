@@ -1,3 +1,4 @@
+import importlib
 import json
 import math
 
@@ -51,7 +52,8 @@ def run(voices, tmp_path_factory):
 
 def peer_network(width=32, squeezed=8, attention=8, embedding=16):
     """3D-Speaker's network, as its makers publish it in the modelscope package."""
-    peer = pytest.importorskip("modelscope.models.audio.sv.ecapa_tdnn")
+    pytest.importorskip("modelscope")
+    peer = importlib.import_module("modelscope.models.audio.sv.ecapa_tdnn")
     return peer.ECAPA_TDNN(
         80,
         lin_neurons=embedding,

@@ -98,10 +98,10 @@ void add_costliest(const Planner& planner, Reply& reply) {
 // From the smallest budget to the one beyond which nothing is gained, halving the distance each time.
 void add_alternatives(const Session& session, int64_t min_bytes, Reply& reply) {
   const auto plan_for = [&](int64_t bytes) {
-    return session.planner->plan(session.fixed, {bytes, session.budget.host});
+    return session.planner->plan(session.fixed, {bytes, session.budget.host}, false);
   };
   constexpr int64_t kUnlimited = int64_t{1} << 50;
-  const Plan ample = plan_for(kUnlimited);
+  const Plan ample = session.planner->plan(session.fixed, {kUnlimited, session.budget.host});
   if (!ample.fits) return;
   // The budget is not all spent, as the loader's buffers take a share of it.
   int64_t enough = ample.peak_bytes(session.hardware.device);

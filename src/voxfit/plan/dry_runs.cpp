@@ -45,9 +45,16 @@ DryRuns::DryRuns(const Task& task, Hardware hardware, Purpose purpose, ExampleSi
 }
 
 int64_t DryRuns::peak_bytes(std::span<const Example> examples, Strategy strategy) const {
+  Key key = Key{}.at(strategy.tile_bytes).at(strategy.recomputed_blocks);
+  for (const Example& example : examples) key = key.at(example.size.input).at(example.size.target);
+  auto& entry = memo_->peaks[key.bits % memo_->peaks.size()];
+  if (const std::scoped_lock lock(memo_->mutex); entry.first == key.bits) return entry.second;
+
   const DryRun dry;
   run_micro_batch(task_, hardware_, purpose_, stand_in(examples, strategy));
-  return dry.peak_bytes();
+  const std::scoped_lock lock(memo_->mutex);
+  entry = {key.bits, dry.peak_bytes()};
+  return entry.second;
 }
 
 void DryRuns::watch(TapeWatcher* watcher) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <mutex>
 #include <span>
 
 #include "voxfit/task/task.h"
@@ -67,6 +69,13 @@ class DryRuns {
   Purpose purpose_;
   int blocks_ = 0;
   CostModel cost_;
+
+  // Recent peaks, by a hash of the sizes and the strategy. Planning asks for the same ones many times.
+  struct Memo {
+    std::mutex mutex;
+    std::array<std::pair<uint64_t, int64_t>, 8192> peaks{};
+  };
+  std::shared_ptr<Memo> memo_ = std::make_shared<Memo>();
 };
 
 }  // namespace voxfit

@@ -67,7 +67,7 @@ int64_t Planner::min_bytes(const FixedCosts& fixed, int64_t host_budget) const {
   return assemble(fixed, {0, host_budget}, least_limits()).peak_bytes(device_);
 }
 
-Plan Planner::plan(const FixedCosts& fixed, Budget budget) const {
+Plan Planner::plan(const FixedCosts& fixed, Budget budget, bool tight) const {
   const Limits least = least_limits();
   const bool on_cpu = device_ == Device::kCpu;
 
@@ -87,6 +87,7 @@ Plan Planner::plan(const FixedCosts& fixed, Budget budget) const {
     const int64_t room = least.room + spare - (on_cpu ? kSlots * more_input : 0);
 
     Limits limits{room, room, least.input_bytes + more_input};
+    if (!tight) return plan_with(fixed, budget, limits);
     int64_t highest = least.ceiling;
     for (const Survey& survey : surveys_) {
       Packer packer(survey.dry_runs, limits);

@@ -60,8 +60,9 @@ class Planner {
   int64_t least_activations() const { return most_demanding().costliest.front().least_bytes; }
   int64_t min_bytes(const FixedCosts& fixed, int64_t host_budget) const;
 
-  // The fastest plan that keeps the budget.
-  Plan plan(const FixedCosts& fixed, Budget budget) const;
+  // The fastest plan that keeps the budget. Unless it is `tight`, which takes most of the time, its bound is
+  // about the whole budget.
+  Plan plan(const FixedCosts& fixed, Budget budget, bool tight = true) const;
 
   // The plan with these limits; it does not fit if they are too much for the budget or too little for the
   // data.

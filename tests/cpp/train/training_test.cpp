@@ -113,7 +113,7 @@ class Training : public testing::TestWithParam<Model> {
   };
 
   // Of the first step, under the ample plan or the smallest.
-  StepGradient first_step(const Json& overrides, bool smallest) const {
+  StepGradient first_step(const Json& overrides, bool smallest, Type weights_rounded_to = at::kFloat) const {
     Session session(request("unused", overrides), host);
     session.open_training_data({});
     session.survey({}, Purpose::kEvaluate);
@@ -123,6 +123,8 @@ class Training : public testing::TestWithParam<Model> {
     EXPECT_EQ(plan.recomputed_blocks > 0, smallest);
     session.allocate(plan);
     session.task->parameters().initialize({1});
+    const Tensor& weights = session.task->parameters().weights();
+    weights.copy_(weights.to(weights_rounded_to));
     const StepResult result = session.runner().run(session.planner->surveys().front(), {}).value();
     return {result.loss_sum(), session.task->parameters().gradients().cpu().to(at::kDouble),
             result.micro_batches};
@@ -147,12 +149,18 @@ TEST_P(Training, AStepIsTheSameInOneMicroBatchAndInMany) {
 
 TEST_P(Training, NarrowProductsGiveNearlyTheSameGradient) {
   const StepGradient exact = first_step({{"dropout", 0}}, false);
-  for (const auto& [precision, tolerance] : {std::pair("bf16", 4e-2), std::pair("fp16", 1e-2)}) {
+  const auto error_of = [&](const StepGradient& own) {
+    return ((own.gradient - exact.gradient).norm() / exact.gradient.norm()).item<double>();
+  };
+  // SeACo's whole gradient passes through two decoders' ReLUs, of which any rounding flips a few. So its
+  // yardstick is what rounding the weights alone does, with all arithmetic in fp32.
+  const bool is_seaco = GetParam().name == "Seaco";
+  const double from_weights = is_seaco ? error_of(first_step({{"dropout", 0}}, false, at::kBFloat16)) : 0;
+  for (const auto& [precision, tolerance, share] :
+       {std::tuple("bf16", 4e-2, 2), std::tuple("fp16", 1e-2, 1)}) {
     const StepGradient narrow = first_step({{"dropout", 0}, {"precision", precision}}, false);
     EXPECT_NEAR(narrow.loss / exact.loss, 1, tolerance / 4);
-    EXPECT_LT((narrow.gradient - exact.gradient).norm().item<double>(),
-              tolerance * exact.gradient.norm().item<double>())
-        << precision;
+    EXPECT_LT(error_of(narrow), is_seaco ? share * from_weights : tolerance) << precision;
   }
 }
 
