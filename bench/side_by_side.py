@@ -57,6 +57,14 @@ def product_rate(machine):
     return 2 * side**3 / min(machine.seconds_of(lambda: square @ square) for _ in range(8))
 
 
+def reading_rate(machine):
+    """Of memory far larger than the caches, in bytes a second."""
+    import torch
+
+    values = torch.ones(1 << 28, device=machine.device)
+    return values.nbytes / min(machine.seconds_of(values.sum) for _ in range(8))
+
+
 def train_peer(workload, folder, machine, variant):
     import torch
 
@@ -119,17 +127,23 @@ def compare_training(name, folder, keys, rate):
     return workload
 
 
-def compare_use(name, workload, folder, keys):
+def compare_use(name, workload, folder, keys, rates):
     """voxfit's time is that of a large job less that of the smallest, which is its start-up."""
-    command, model, sizes, work = workload.prepare_use(folder)
+    command, model, sizes, work, demand = workload.prepare_use(folder)
     theirs, their_peak = in_a_process("use", keys, name, folder)
+    if keys["device"] == "cpu":
+        keys = keys | {"memory": (4 * workload.PARAMETERS + their_peak) // 2}
     times = [measure.timed(command, model, keys | size) for size in (sizes[0], *sizes)]
     (start_up, _), (whole, peak) = times[1:]
     ours = whole - start_up
+    shares = ", ".join(
+        f"{total / ours / rates[kind]:.0%} of the {kind} rate" for kind, total in demand.items()
+    )
     print(
         f"  {command}: {work / ours:.1f} {workload.UNIT}/s against {work / theirs:.1f}, "
-        f"{theirs / ours:.2f}x; "
-        f"{peak / measure.MIB:.0f} MiB against {their_peak / measure.MIB:.0f}; starts in {start_up:.1f} s"
+        f"{theirs / ours:.2f}x, {shares}; "
+        f"{peak / measure.MIB:.0f} MiB against {their_peak / measure.MIB:.0f}; "
+        f"starts in {start_up:.1f} s"
     )
 
 
@@ -141,19 +155,22 @@ def report(device, names=WORKLOADS):
             "device": device,
             "precision": measure.voxfit("plan", "conformer-ctc", lengths)[0]["precision"],
         }
-    rate = in_a_process("rate", keys)[0]
-    print(f"\nBeside the peers, in {keys['precision']}. The product rate is {rate / 1e9:.0f} GFLOP/s.")
+    rates = in_a_process("rate", keys)[0]
+    print(
+        f"\nBeside the peers, in {keys['precision']}. The product rate is "
+        f"{rates['product'] / 1e9:.0f} GFLOP/s, and the reading rate {rates['reading'] / 1e9:.0f} GB/s."
+    )
     for name in names:
         with tempfile.TemporaryDirectory() as scratch:
-            workload = compare_training(name, Path(scratch), keys, rate)
+            workload = compare_training(name, Path(scratch), keys, rates["product"])
             if hasattr(workload, "use"):
-                compare_use(name, workload, Path(scratch), keys)
+                compare_use(name, workload, Path(scratch), keys, rates)
 
 
 def do_job(job, device, precision, name="", folder="", variant=""):
     machine = Machine(device, precision)
     if job == "rate":
-        return product_rate(machine)
+        return {"product": product_rate(machine), "reading": reading_rate(machine)}
     workload = importlib.import_module(f"workloads.{name}")
     if job == "train":
         return train_peer(workload, Path(folder), machine, variant)

@@ -32,7 +32,7 @@ def data(rows):  # Every clip is padded to 30 s, so only the text's length varie
 
 
 def transcribe(rows):
-    return processor.batch_decode(model.generate(mels(rows), language="en", max_new_tokens=40), True)
+    return processor.batch_decode(model.generate(mels(rows), language="en", max_length=44), True)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,9 @@
     VARIANTS            the peer's settings to try, of which the fastest counts
     prepare(folder, scale)  writes the data; returns voxfit's recipe and keys, and the FLOPs of a unit of work
     peer(folder, machine, variant)  returns the peer's optimizer, and its steps, each as (loss, work)
-    prepare_use(folder), use(folder, machine)  the same for transcribing, embedding or generating
+    prepare_use(folder), use(folder, machine)  the same for transcribing, embedding or generating; the first
+                        also returns the job's FLOPs as `product`, or the fp32 weights' bytes as `reading`
+    PARAMETERS          of the model that is used
 
 FLOPs are those of the model's products, forward and backward, without padding or recomputing.
 """

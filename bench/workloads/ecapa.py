@@ -14,6 +14,9 @@ from workloads import STEPS, read_batches, read_clip, write_clip
 NAME, PEER, UNIT = "ECAPA-TDNN", "3D-Speaker", "s"
 VARIANTS = ["eager"]
 WIDTH, CROP, SPEAKERS, SPEEDS = 1024, 48000, 16, (1.0, 0.9, 1.1)
+PARAMETERS = 20_767_552
+_BLOCK = 2 * WIDTH**2 + 7 * 3 * (WIDTH // 8) ** 2
+PRODUCTS_A_SECOND = 100 * (80 * 5 * WIDTH + 3 * _BLOCK + (3 * WIDTH) ** 2 + 2 * 3 * WIDTH * 128)
 
 
 def prepare(folder, scale):
@@ -27,9 +30,7 @@ def prepare(folder, scale):
         (folder / f"{name}.scp").write_text(f"{name} {write_clip(folder / f'{name}.wav', seconds)}\n")
     keys = {"augment.noise": folder / "noise.scp", "augment.reverb": folder / "room.scp"}
     keys |= {"data.train": folder / "train.jsonl", "batch": batch, "model.norm_group": batch}
-    block = 2 * WIDTH**2 + 7 * 3 * (WIDTH // 8) ** 2
-    products = 80 * 5 * WIDTH + 3 * block + (3 * WIDTH) ** 2 + 2 * 3 * WIDTH * 128
-    return "ecapa", keys, 6 * products * 100
+    return "ecapa", keys, 6 * PRODUCTS_A_SECOND
 
 
 def network():
@@ -81,7 +82,8 @@ def peer(folder, machine, variant):
 
 
 def prepare_use(folder):
-    return "embed", folder / "run", *measure.one_clip_and_more(folder, 32, {"out": folder / "voices.npy"})
+    sizes, seconds = measure.one_clip_and_more(folder, 32, {"out": folder / "voices.npy"})
+    return "embed", folder / "run", sizes, seconds, {"product": 2 * PRODUCTS_A_SECOND * seconds}
 
 
 def use(folder, machine):

@@ -11,6 +11,7 @@ NAME, PEER, UNIT = "GPT-2", "Transformers", "tokens"
 VARIANTS = ["eager", "compiled"]
 CLASSES, BLOCK, LAYERS, WIDTH = 21128, 512, 12, 768
 PRETRAINED, PROMPT, NEW_TOKENS = "openai-community/gpt2", "The history of the city begins", 200
+PARAMETERS = 124_439_808
 
 
 def prepare(folder, scale):
@@ -44,7 +45,7 @@ def peer(folder, machine, variant):
 def prepare_use(folder):
     keys = {"prompt": PROMPT, "decode.end_token": -1}
     sizes = [keys | {"decode.tokens": count} for count in (1, 1 + NEW_TOKENS)]
-    return "generate", PRETRAINED, sizes, NEW_TOKENS
+    return "generate", PRETRAINED, sizes, NEW_TOKENS, {"reading": NEW_TOKENS * 4 * PARAMETERS}
 
 
 def use(folder, machine):

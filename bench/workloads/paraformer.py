@@ -1,6 +1,7 @@
 """Paraformer-large with 8,404 tokens, on AISHELL-1's lengths."""
 
 import json
+from pathlib import Path
 
 import measure
 
@@ -9,18 +10,19 @@ from workloads import padded, read_batches, read_clip, write_sorted_batches
 NAME, PEER, UNIT = "Paraformer-large", "FunASR", "s"
 VARIANTS = ["eager"]
 CLASSES, WIDTH, HIDDEN = 8404, 512, 2048
+PARAMETERS = 220_084_533
 
 
 def character(number):
     return chr(0x4E00 + number % (CLASSES - 4))
 
 
-def products(seconds, tokens):
+def products(seconds, tokens, decoder_passes=4 / 3):
     """The glancing sampler's pass has no backward half."""
     frames, tokens = seconds / 0.06, tokens + 1
     encoder = frames * (50 * (4 * WIDTH**2 + 2 * WIDTH * HIDDEN + 2 * frames * WIDTH) + 3 * WIDTH**2)
     layer = tokens * (2 * WIDTH**2 + 2 * WIDTH * HIDDEN + 2 * frames * WIDTH) + frames * 2 * WIDTH**2
-    return encoder + 4 / 3 * (16 * layer + tokens * WIDTH * (2 * HIDDEN + CLASSES))
+    return encoder + decoder_passes * (16 * layer + tokens * WIDTH * (2 * HIDDEN + CLASSES))
 
 
 def prepare(folder, scale):
@@ -65,7 +67,11 @@ def peer(folder, machine, variant):
 
 
 def prepare_use(folder):
-    return "transcribe", folder / "outline", *measure.one_clip_and_more(folder, 48, {})
+    sizes, seconds = measure.one_clip_and_more(folder, 48, {})
+    heard = measure.voxfit("transcribe", folder / "outline", sizes[1])[0]["transcripts"][1:]
+    lengths = [(Path(own["path"]).stat().st_size / 32000, len(own["text"].replace(" ", ""))) for own in heard]
+    flops = 2 * sum(products(*own, decoder_passes=1) for own in lengths)
+    return "transcribe", folder / "outline", sizes, seconds, {"product": flops}
 
 
 def use(folder, machine):

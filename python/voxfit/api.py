@@ -16,6 +16,8 @@ from voxfit.trained_model import load
 
 _NOT_FOR_A_TASK = {
     "freeze": "Call requires_grad_(False) on those parts.",
+    "checkpoint": "Give it to voxfit.load(run, model), which fills the model.",
+    "weights": "Fill the model first, as voxfit.load(run, model) does.",
     "data.lengths": "Give voxfit.Data the sizes.",
 }
 

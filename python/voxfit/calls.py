@@ -48,9 +48,9 @@ def send(
 
 
 def result_of(reply: Reply) -> Any:
-    if reply.status > SIGNALLED:
+    if number := reply.result.pop("signal", max(reply.status - SIGNALLED, 0)):
         # The run is saved, so the program's own handler has its turn. For Ctrl-C that is KeyboardInterrupt.
-        signal.raise_signal(reply.status - SIGNALLED)
+        signal.raise_signal(number)
     elif reply.status != 0:
         kind = {BAD_INPUT: BadInput, DOES_NOT_FIT: DoesNotFit}.get(reply.status, Error)
         raise kind(reply.result["error"], reply.result)

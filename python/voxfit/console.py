@@ -37,7 +37,7 @@ class Console:
             return
         self._last_line = now
         parts = [f"{share:.0%}" if share >= 0 else "", figures]
-        if share > first_share:
+        if 0 <= first_share < share:
             parts.append(f"{tqdm.format_interval((now - start) * (1 - share) / (share - first_share))} left")
         self.notice(f"{stage}: {', '.join(filter(None, parts))}")
 

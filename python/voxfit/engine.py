@@ -54,9 +54,7 @@ class _Request:
     hooks: Hooks = NO_HOOKS
 
     def send(self, console: Console, team: "Team | None" = None) -> Reply:
-        recipe, overrides = (
-            json.dumps(own, ensure_ascii=False, default=str).encode() for own in (self.recipe, self.overrides)
-        )
+        recipe, overrides = _as_json(self.recipe), _as_json(self.overrides)
         try:
             status, result, text = libtorch.native().run(
                 self.command, recipe, self.run_folder, overrides, self.given, _Host(console, team, self.hooks)
@@ -64,6 +62,12 @@ class _Request:
         finally:
             console.close()
         return Reply(status, json.loads(result), text)
+
+
+def _as_json(settings: Settings) -> bytes:
+    """JSON has no NaN or infinity. As text, they reach the key that can refuse them."""
+    plain = json.loads(json.dumps(settings, default=str), parse_constant=str)
+    return json.dumps(plain, ensure_ascii=False).encode()
 
 
 def run(
@@ -133,6 +137,11 @@ def _run(
             f"devices is {own['devices']}, but the launcher has started {place.local_size} of {place.size} "
             "workers on this machine. Start one for each device, and leave devices out."
         )
+    if hooks.model and place.size > 1:
+        from voxfit.workers import cards
+
+        if cards.is_wanted(str(merged.get("device") or "auto").lower()):
+            cards.make_current(place.local_rank)
     if command != "train" or given:
         return request.send(console)
 

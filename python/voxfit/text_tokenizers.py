@@ -134,7 +134,8 @@ def _numbered(pieces: Iterable[str]) -> dict[str, int]:
 def _learn(setting: str, text: Path) -> dict[str, Any]:
     if text.stat().st_size == 0:
         raise ValueError(
-            f"tokens={setting} is learned from the training text, but there is none. Name a tokenizer."
+            f"tokens={setting} is learned from the training text, but data.train has none. Each line of a "
+            'JSON file must be one object, such as {"text": "..."}. For ready ids, name a tokenizer.'
         )
     if setting == "char":
         characters: set[str] = set()

@@ -124,7 +124,7 @@ def test_a_resume_with_another_block_or_batch_keeps_its_place(change, settings):
 
 @on_cpu_only
 def test_validation_takes_the_same_memory_for_100_blocks_and_for_10000(trained_model, tmp_path):
-    """The first run tokenizes. Of the others the lowest counts, as the kernel maps libraries' pages unevenly."""
+    """The lowest of three counts: the first tokenizes, and the kernel maps libraries' pages unevenly."""
     peaks = []
     for blocks in (100, 10_000):
         text = write_text(tmp_path / f"{blocks}.txt", 4 * blocks)

@@ -177,6 +177,7 @@ def test_another_model_or_other_data_is_noticed(settings):
         ({"data.train": voxfit.Data([0, 1], [1, float("nan")])}, r"data.train\[1\] has the size"),
         ({"data.valid": voxfit.Data([0], [1], [0])}, r"data.valid\[0\] has the count 0"),
         ({"batch": "60s"}, "has none"),
+        ({"optimizer.lr": float("nan")}, 'optimizer.lr is "NaN"'),
         ({"devices": 2}, "torchrun"),
         ({"freeze": "0"}, "requires_grad_"),
         ({"optimizer.rl": 1}, "optimizer.lr"),
@@ -213,3 +214,76 @@ def test_a_fused_loss_serves_inside_a_task(settings, tmp_path):
 
     voxfit.train(voxfit.Task(model, loss), settings, out=tmp_path / "fused")
     assert column(tmp_path / "fused", "loss") == pytest.approx(column(settings["out"], "loss"), rel=1e-4)
+
+
+def test_a_signal_during_the_last_step_still_reaches_the_program(settings):
+    with pytest.raises(KeyboardInterrupt):
+        voxfit.train(tagger(), settings, steps=1, on_step=lambda _: os.kill(os.getpid(), signal.SIGINT))
+    assert column(settings["out"], "step") == [1]
+
+
+def test_a_loss_that_is_a_mean_is_pointed_out(settings, capfd):
+    task = tagger()
+    voxfit.plan(task, settings)
+    assert "like a mean" not in capfd.readouterr().err
+    voxfit.plan(voxfit.Task(task.model, lambda own: task.loss(own) / len(own)), settings)
+    assert "like a mean" in capfd.readouterr().err
+
+
+def test_a_lone_example_passes_a_batch_norm_over_pooled_vectors(settings):
+    task = tagger(norm=nn.BatchNorm1d)
+    pooled = voxfit.Task(task.model, lambda examples: task.loss([own[:1] for own in examples]))
+    voxfit.train(pooled, settings, batch=23, steps=3)
+    assert column(settings["out"], "examples") == [23, 1, 23]
+    assert task.model[1].num_batches_tracked == 2
+
+
+def test_a_modules_own_train_method_and_the_callbacks_buffers_count(settings):
+    class Gate(nn.Identity):
+        def __init__(self, _):
+            super().__init__()
+            self.open = True
+            self.register_buffer("scale", torch.ones(()))
+
+        def train(self, mode=True):
+            self.open = mode
+            return super().train(mode)
+
+        def forward(self, x):
+            return self.scale * (x if self.open else x.detach())
+
+    task = tagger(norm=Gate)
+    before = weights(task.model.eval())
+    keys = {"optimizer.weight_decay": 0, "data.valid": sequences(3), "valid_every": 1}
+    compiled = voxfit.Task(torch.compile(task.model, backend="eager").eval(), task.loss)
+    voxfit.train(compiled, settings | keys, on_step=lambda _: task.model[1].scale.mul_(0.5))
+    assert not task.model[1].open
+    assert not task.model[0].weight.equal(before["0.weight"])
+    assert voxfit.load(settings["out"], tagger(norm=Gate).model)[1].scale == 0.5**6
+    assert voxfit.train(task, settings | keys)["valid"]["step"] == 6
+
+
+CELLS = """
+import sys, torch, voxfit
+cell = torch.nn.GRUCell(8, 128)
+def loss(examples):
+    total = 0
+    for frames in examples:
+        state = None
+        for frame in frames:
+            state = cell(frame, state)
+        total = total + state.sum()
+    return total
+keys = {"data.train": voxfit.Data(torch.randn(64, 200, 8), [200] * 64), "batch": 64, "device": "cpu"}
+budget = voxfit.plan(voxfit.Task(cell, loss), keys)["min_bytes"] + (20 << 20)
+voxfit.train(voxfit.Task(cell, loss), keys, memory=budget, steps=1, out=sys.argv[1])
+print(budget)
+"""
+
+
+@on_cpu_only
+def test_a_model_of_many_small_tensors_keeps_its_budget(tmp_path):
+    line = [sys.executable, "-S", "-c", METER, sys.executable, "-c", CELLS, tmp_path]
+    budget, peak = map(int, subprocess.check_output(line, text=True).split())
+    assert peak <= budget
+    assert column(tmp_path, "micro_batches")[0] > 1

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from voxfit.console import Console
 from voxfit.peers.documents import Settings, number, read_json, suggestion
-from voxfit.reply import FAILED, Reply, refusal
+from voxfit.reply import FAILED, Reply, UsersError, refusal
 from voxfit.workers import launcher
 from voxfit.workers.place import Place
 
@@ -66,6 +66,11 @@ def with_team(
         return Reply(FAILED, {"error": str(error), "worker_lost": True})
     try:
         reply = job(team)
+    except UsersError as error:
+        team.report_failure(
+            f"Worker {place.rank} on {socket.gethostname()} failed: {error}".partition("\n")[0]
+        )
+        raise
     except Exception as error:
         traceback.print_exc()
         reply = Reply(FAILED, {"error": f"{type(error).__name__}: {error}"})

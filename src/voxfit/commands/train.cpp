@@ -135,6 +135,7 @@ Reply conclusion(const Options& options, const TrainingState& state, const Train
   Reply reply{.result = {{"out", options.out.string()}, {"step", state.progress.steps}}};
   if (!summary.last_step.is_null()) reply.result["loss"] = summary.last_step["loss"];
   if (!summary.last_validation.is_null()) reply.result["valid"] = summary.last_validation;
+  if (summary.signal != 0) reply.result["signal"] = summary.signal;
   if (summary.stopped_by != 0) reply.result["stopped"] = true;
   if (summary.stopped_by != 0 && summary.stopped_by != kStoppedByHost)
     reply.status = kSignalled + summary.stopped_by;
@@ -192,8 +193,9 @@ Reply train(const Request& request, const Host& host) {
   if (done >= 1 && team.each(lacks_validation ? 1 : 0).front() == 0) {
     if (team.leads() && !exists(run.average_weights())) session.best.average(run);
     team.part();
-    return {kDone,
-            {{"out", options.out.string()}, {"step", state.progress.steps}},
+    Json result = {{"out", options.out.string()}, {"step", state.progress.steps}};
+    run.for_each_validation([&](const Json& line) { result["valid"] = line; });
+    return {kDone, result,
             concat(resumed ? options.out.string() : "The model", " is already trained, to step ",
                    state.progress.steps, ". Raise steps or epochs to go on.")};
   }

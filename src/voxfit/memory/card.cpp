@@ -19,7 +19,7 @@ namespace {
 
 namespace pool = c10::cuda::CUDACachingAllocator;
 
-constexpr c10::DeviceIndex kDevice = 0;
+c10::DeviceIndex own_card() { return c10::cuda::current_device(); }
 
 std::string start() {
   if (!is_present()) return "no NVIDIA driver is running";
@@ -54,15 +54,15 @@ int64_t retries_when_claimed = 0;
 void fill_cache() {
   constexpr size_t kSmallPool = 1;
   constexpr size_t kLargePool = 2;
-  const auto stats = pool::getDeviceStats(kDevice);
+  const auto stats = pool::getDeviceStats(own_card());
   retries_when_claimed =
       stats.num_alloc_retries + 1;  // if the allocation fails, it is not tried at every step
   // Tensors under 1 MiB have a pool of their own, which must be able to grow.
   const int64_t unused = claimed_bytes - stats.reserved_bytes[kSmallPool].current -
                          stats.allocated_bytes[kLargePool].current - 96 * kMiB;
   if (unused > 0) allocator()->allocate(unused);
-  retries_when_claimed = pool::getDeviceStats(kDevice).num_alloc_retries;
-  pool::resetPeakStats(kDevice);
+  retries_when_claimed = pool::getDeviceStats(own_card()).num_alloc_retries;
+  pool::resetPeakStats(own_card());
 }
 
 }  // namespace
@@ -74,20 +74,20 @@ const std::string& why_unusable() {
 
 bool has_bf16() {
   int major = 0;
-  C10_CUDA_CHECK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, kDevice));
+  C10_CUDA_CHECK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, own_card()));
   return major >= 8;
 }
 
-int index() { return c10::cuda::current_device(); }
+int index() { return own_card(); }
 void* stream() { return c10::cuda::getCurrentCUDAStream().stream(); }
 
 int64_t total_bytes() { return free_and_total_bytes().second; }
 int64_t free_bytes() { return free_and_total_bytes().first; }
-int64_t reserved_bytes() { return pool::getDeviceStats(kDevice).reserved_bytes[0].current; }
+int64_t reserved_bytes() { return pool::getDeviceStats(own_card()).reserved_bytes[0].current; }
 
 int64_t take_peak_tensor_bytes() {
-  const int64_t peak = pool::getDeviceStats(kDevice).allocated_bytes[0].peak;
-  pool::resetPeakStats(kDevice);
+  const int64_t peak = pool::getDeviceStats(own_card()).allocated_bytes[0].peak;
+  pool::resetPeakStats(own_card());
   return peak;
 }
 
@@ -95,7 +95,7 @@ c10::Allocator* allocator() { return pool::get(); }
 
 void refuse_above(int64_t bytes) {
   pool::setMemoryFraction(std::min(1.0, static_cast<double>(bytes) / static_cast<double>(total_bytes())),
-                          kDevice);
+                          own_card());
 }
 
 void claim(int64_t bytes) {
@@ -106,7 +106,7 @@ void claim(int64_t bytes) {
 }
 
 void renew_claim() try {
-  if (claimed_bytes > 0 && pool::getDeviceStats(kDevice).num_alloc_retries != retries_when_claimed)
+  if (claimed_bytes > 0 && pool::getDeviceStats(own_card()).num_alloc_retries != retries_when_claimed)
     fill_cache();
 } catch (const c10::OutOfMemoryError&) {  // NOLINT(bugprone-empty-catch): what is left may still be enough
 }
@@ -114,7 +114,7 @@ void renew_claim() try {
 void release_claim() {
   claimed_bytes = 0;
   pool::emptyCache();
-  pool::setMemoryFraction(1.0, kDevice);
+  pool::setMemoryFraction(1.0, own_card());
 }
 
 void pin(void* block, int64_t bytes) {

@@ -18,6 +18,10 @@ class LibraryTensors {
   LibraryTensors& operator=(const LibraryTensors&) = delete;
 };
 
+// Small tensors stay on the heap. This is about what those of the latest LibraryTensors would take if none
+// were freed; unlike the heap's size, it is the same from run to run.
+int64_t small_tensor_bytes();
+
 // The bytes of the device's tensors now. It restarts take_peak_tensor_bytes().
 int64_t live_tensor_bytes(Device device);
 

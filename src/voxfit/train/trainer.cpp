@@ -6,6 +6,7 @@
 #include <iomanip>
 
 #include "voxfit/memory/host.h"
+#include "voxfit/ops/cpu/threads.h"
 #include "voxfit/plan/overheads.h"
 #include "voxfit/train/evaluation.h"
 #include "voxfit/train/overview.h"
@@ -22,10 +23,11 @@ constexpr int kMostSkipsInARow = 5;
 struct Stopped : std::exception {};
 
 // The examples with a loss that is not finite or, if only the gradient is not, all of the step's.
-std::string suspects(const Dataset& dataset, const StepResult& result) {
+std::string suspects(const Dataset& dataset, const StepResult& result, bool has_only_sums) {
   constexpr int kMostNamed = 8;
   const bool by_loss = !std::isfinite(result.loss_sum());
   std::string names = by_loss ? "the loss is not finite for " : "the gradient is not finite; the step holds ";
+  if (by_loss && has_only_sums) names += "a micro-batch that holds ";
   int count = 0;
   for (size_t index = 0; index < result.step.examples.size(); ++index) {
     if (by_loss && std::isfinite(result.outcome.losses[index])) continue;
@@ -58,8 +60,8 @@ class Loop {
       while (!is_last() && !is_told_to_stop()) {
         take_step();
         if (is_validation_due()) validate();
-        if (is_due(parts_.save_every) && skips_in_a_row_ == 0) save(state_);
         tell_the_host();
+        if (is_due(parts_.save_every) && skips_in_a_row_ == 0) save(state_);
       }
     } catch (const Stopped&) {  // NOLINT(bugprone-empty-catch): the save below is the response
     } catch (...) {
@@ -67,7 +69,7 @@ class Loop {
       throw;
     }
     save(state_);
-
+    summary_.signal = StopSignal::received();
     return summary_;
   }
 
@@ -106,7 +108,11 @@ class Loop {
     if (!parts_.host.on_step) return;
     Json line = summary_.last_step;
     if (is_validation_due()) line["valid"] = summary_.last_validation;
+    const cpu::LibraryThreads threads;
+    MeasuredModel* model = parts_.task.measured();
+    if (model != nullptr) model->restore_buffers();
     host_goes_on_ = parts_.host.on_step(line);
+    if (model != nullptr) model->keep_buffers();
   }
 
   // Each worker has moved its own, so all take the leader's.
@@ -161,9 +167,9 @@ class Loop {
       return;
     }
     if (team_.leads())
-      parts_.host.notice(concat(
-          "Step ", state_.progress.steps,
-          " is skipped, and the weights are untouched: ", suspects(steps_.dataset(), attempt.result), "."));
+      parts_.host.notice(
+          concat("Step ", state_.progress.steps, " is skipped, and the weights are untouched: ",
+                 suspects(steps_.dataset(), attempt.result, parts_.task.measured() != nullptr), "."));
     const bool learned_nothing = state_.updates == 0 && is_last();
     if (++skips_in_a_row_ == kMostSkipsInARow || learned_nothing) {
       save(good_state_);

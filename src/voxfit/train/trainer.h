@@ -24,6 +24,7 @@ struct Trainer {
 
   struct Summary {
     int stopped_by = 0;  // a signal's number, or kStoppedByHost
+    int signal = 0;      // that this worker got, even if the run ended before it could stop
     Json last_step, last_validation;
   };
 

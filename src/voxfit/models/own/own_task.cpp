@@ -35,8 +35,8 @@ std::vector<Example> examples_to_measure(const Dataset& dataset) {
 
 class Runs final : public MeasuredModel {
  public:
-  Runs(OwnModel& model, const Parameters& parameters, int64_t group_size)
-      : model_(model), parameters_(parameters), group_size_(group_size) {}
+  Runs(const Host& host, const Parameters& parameters, int64_t group_size)
+      : host_(host), model_(*host.own_model), parameters_(parameters), group_size_(group_size) {}
 
   void place(Hardware hardware, int64_t budget) override {
     device_ = hardware.device;
@@ -57,13 +57,16 @@ class Runs final : public MeasuredModel {
     const int64_t fewest = in_groups ? std::ssize(groups_of(step, group_size_).back()) : 1;
     const int64_t most = in_groups ? fewest : std::min(std::ssize(step), kMostExamples);
     for (const Example& example : examples_to_measure(steps.dataset())) {
-      for (int64_t count = fewest, before = 0; count <= most; count *= 2) {
-        const std::optional<int64_t> peak = peak_of(std::vector(count, example.id), trains);
-        if (!peak && count == fewest) return false;
-        if (!peak) break;
-        peaks_[trains].add(example.size.input, count, *peak);
-        if (before > 0 && static_cast<double>(*peak) > kNearlyTwice * static_cast<double>(before)) break;
-        before = *peak;
+      std::optional<Trial> before;
+      for (int64_t count = fewest; count <= most; count *= 2) {
+        const std::optional<Trial> trial = try_out(std::vector(count, example.id), trains);
+        if (!trial && !before) return false;
+        if (!trial) break;
+        peaks_[trains].add(example.size.input, count, trial->bytes);
+        if (before) doubt_a_mean(before->loss, trial->loss);
+        if (before && static_cast<double>(trial->bytes) > kNearlyTwice * static_cast<double>(before->bytes))
+          break;
+        before = trial;
       }
     }
     return true;
@@ -97,17 +100,33 @@ class Runs final : public MeasuredModel {
     return model_.run(ids, key, weight);
   }
 
+  struct Trial {
+    int64_t bytes;
+    double loss;
+  };
+
   // It leaves no trace in the gradient or the buffers.
-  std::optional<int64_t> peak_of(const std::vector<int64_t>& ids, bool trains) const {
+  std::optional<Trial> try_out(const std::vector<int64_t>& ids, bool trains) const {
     const int64_t before = live_tensor_bytes(device_);
-    const bool fits = run(ids, {}, trains ? std::optional(1.0F) : std::nullopt).has_value();
-    const int64_t peak = take_peak_tensor_bytes(device_) - before;
+    const std::optional<double> loss = run(ids, {}, trains ? std::optional(1.0F) : std::nullopt);
+    const int64_t peak = take_peak_tensor_bytes(device_) - before + small_tensor_bytes();
     if (trains) fill_zero(device_, parameters_.gradients());
     model_.restore_buffers();
-    return fits ? std::optional(std::max(peak, kKiB)) : std::nullopt;
+    return loss ? std::optional(Trial{std::max(peak, kKiB), *loss}) : std::nullopt;
   }
 
+  // Not an error, as a loss that is drawn at random may do the same by chance.
+  void doubt_a_mean(double loss, double of_twice_as_many) {
+    if (!(std::abs(of_twice_as_many / loss - 1) < 0.25) || std::exchange(doubted_, true)) return;
+    host_.notice(
+        concat("The loss looks like a mean: it is ", loss, ", and ", of_twice_as_many,
+               " for the same examples twice. It must be a sum, or the budget will change the training. "
+               "Use reduction=\"sum\", and give the denominators as counts."));
+  }
+
+  const Host& host_;
   OwnModel& model_;
+  bool doubted_ = false;
   const Parameters& parameters_;
   int64_t group_size_;
   Device device_ = Device::kCpu;
@@ -121,7 +140,7 @@ class OwnTask final : public Task {
       : host_(host),
         model_(*host.own_model),
         group_size_(settings.integer("model.norm_group", model_.batch_norms > 0 ? 32 : 0, 0)),
-        runs_(std::make_unique<Runs>(model_, parameters_, group_size_)) {
+        runs_(std::make_unique<Runs>(host, parameters_, group_size_)) {
     // The host describes these, and the run keeps them, so that another model is noticed at a resume.
     settings.text("model.tensors");
     settings.text("model.frozen");
