@@ -54,6 +54,27 @@ def loss_alone(model, features, example):
     return model(features.repeat(2, 1, 1), lengths[0], tokens.repeat(2, 1), lengths[1], **extra)[0].sum()
 
 
+@torch.no_grad()
+def step_off_the_kinks(model, examples):
+    """Of the large model's 20 million ReLU inputs, a few lie within rounding of zero, where the gradient
+    jumps. This moves those units' biases by a hair."""
+    margin = 2e-5
+
+    def nudge(layer, _, sums):
+        while (close := (sums.abs() < margin).flatten(0, -2).any(0)).any():
+            layer.bias += 2 * margin * close
+            sums += 2 * margin * close
+
+    pairs = [(torch.from_numpy(example["inputs"]), example) for example in examples]
+    hooks = [own.register_forward_hook(nudge) for name, own in model.named_modules() if name.endswith(".w_1")]
+    for features, example in 3 * pairs:
+        loss_alone(model, features, example)
+    for hook in hooks:
+        hook.remove()
+    while not all(fires_every_token(model, features, len(own["target"]) + 1) for features, own in pairs):
+        model.predictor.cif_output.bias += 1e-7
+
+
 CASES = [(variant, {}) for variant in VARIANTS] + [
     ("Paraformer", {"ctc_weight": 0.3, "length_normalized_loss": False})
 ]
@@ -84,7 +105,12 @@ def test_features_encoder_loss_and_gradients_agree(variant, changes, tmp_path):
     assert len(rows) == 3
     (tmp_path / "train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
-    step = first_step(tmp_path / "model", {"data.train": tmp_path / "train.jsonl", "batch": 3, "dropout": 0})
+    settings = {"data.train": tmp_path / "train.jsonl", "batch": 3, "dropout": 0}
+    step = first_step(tmp_path / "model", settings)
+    if FULL:
+        step_off_the_kinks(model, step["examples"])
+        torch.save(model.state_dict(), tmp_path / "model" / "model.pt")
+        step = first_step(tmp_path / "model", settings)
 
     weights = [
         len(example["target"]) + 1 if config["model_conf"]["length_normalized_loss"] else 1
@@ -105,7 +131,12 @@ def test_features_encoder_loss_and_gradients_agree(variant, changes, tmp_path):
             )
             < 1e-3
         )
-        own = loss_alone(model, features, example) * weight / sum(weights)
+        # The same features, to the last bit, so that each ReLU is on the same side of zero.
+        own = (
+            loss_alone(model, torch.from_numpy(example["inputs"]) if FULL else features, example)
+            * weight
+            / sum(weights)
+        )
         own.backward()
         loss += own.item()
     assert step["loss"] == pytest.approx(loss, rel=1e-3)

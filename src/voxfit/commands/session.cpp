@@ -178,6 +178,7 @@ void Session::measure(MeasuredModel& model, const std::vector<Workload>& workloa
     return DoesNotFit("The run does not fit in ", format_bytes(whole), ": ", cause...,
                       ". Under a larger budget, voxfit.plan measures the smallest that works.");
   };
+  trim_heap();
   // Until the model has copied its weights, it holds them twice.
   const int64_t taken = device == Device::kCpu ? resident_bytes() : fixed.card + fixed.weights;
   if (taken + state > whole) {
