@@ -21,8 +21,19 @@ mypy
 # the files that run them on the CPU; it cannot parse CUDA's own headers.
 cmake -S . -B build/lint -G Ninja -DVOXFIT_TESTS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
   -DPython_EXECUTABLE="$(command -v python)" >/dev/null
-skipped=()
-grep -q /memory/card.cpp build/lint/compile_commands.json || skipped=(':!:*/memory/card.cpp')
-sources '*.cpp' "${skipped[@]}" |
-  xargs -0 -n 4 -P "$(nproc)" clang-tidy -p build/lint --quiet --extra-arg="-idirafter$(g++ -print-file-name=include)" \
-    --extra-arg=-Wno-unknown-warning-option 2>&1 | { grep -Ev ' generated\.$|Processing file' || true; }
+skipped=':!:*/memory/card.cpp'
+if grep -q /memory/card.cpp build/lint/compile_commands.json; then skipped=':!:*/memory/no_card.cpp'; fi
+
+# Most of its time goes into LibTorch's headers, so it reads each folder of the library and of its tests as one file.
+# Names that are private to a file must therefore differ within a folder.
+tidy() {
+  local first=$1
+  shift
+  clang-tidy -p build/lint --quiet --extra-arg="-idirafter$(g++ -print-file-name=include)" \
+    --extra-arg=-Wno-unknown-warning-option "${@/#/--extra-arg=-include$PWD/}" "$first"
+}
+export -f tidy
+sources '*.cpp' "$skipped" | tr '\0' '\n' |
+  awk '{ unit = $0; if ($0 ~ "^(src/voxfit|tests/cpp)/.*/") sub("/[^/]*$", "", unit); files[unit] = files[unit] " " $0 }
+       END { for (unit in files) print files[unit] }' |
+  xargs -L 1 -P "$(nproc)" bash -c 'tidy "$@"' tidy 2>&1 | { grep -Ev ' generated\.$|Processing file' || true; }

@@ -39,7 +39,9 @@ def send(
     if not _running.acquire(blocking=False):
         raise Error("Another voxfit call is running in this process. Make this one when it has returned.")
     try:
-        return engine.run(command, os.fspath(recipe), settings, Console(), list(map(os.fspath, given)), hooks)
+        return engine.run(
+            command, os.fspath(recipe), settings, Console(), [os.fspath(own) for own in given], hooks
+        )
     except UsersError as error:
         cause = error.__cause__ or error
     finally:

@@ -219,7 +219,7 @@ Reply train(const Request& request, const Host& host) {
   team.broadcast(parameters.weights(), 0);
   parameters.round_operands();
   if (state.progress.steps > 0 && team.leads()) {
-    host.notice(concat("Resuming after step ", state.progress.steps, ", at ", std::lround(1000 * done) / 10.0,
+    host.notice(concat("Resuming after step ", state.progress.steps, ", at ", std::round(1000 * done) / 10,
                        "% of the run."));
   }
   if (session.hardware.operand_type != at::kHalf) {

@@ -14,7 +14,7 @@
 namespace voxfit {
 namespace {
 
-constexpr int kBlockBytes = 32768;
+constexpr int kStreamBlockBytes = 32768;
 
 // No encoding takes more bytes of UTF-8 than this for one of its own.
 constexpr int kMostGrowth = 12;
@@ -40,8 +40,8 @@ struct TextStream::State {
   // Appends to `pending`. False at the end of the file.
   bool read_more() {
     const size_t kept = pending.size();
-    pending.resize(kept + kBlockBytes);
-    const int count = ::gzread(source.get(), &pending[kept], kBlockBytes);
+    pending.resize(kept + kStreamBlockBytes);
+    const int count = ::gzread(source.get(), &pending[kept], kStreamBlockBytes);
     int status = Z_OK;
     ::gzerror(source.get(), &status);
     if (status != Z_OK) {

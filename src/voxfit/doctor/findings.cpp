@@ -162,7 +162,7 @@ class Examination {
                  "The GPU cannot be used: ", gpu["error"].get<std::string>());
     for (int other = 0; other < rank_; ++other) {
       const Json theirs = workers_[other].value("gpu", Json::object());
-      if (gpu.contains("uuid") && theirs.value("uuid", "") == gpu["uuid"])
+      if (gpu.contains("uuid") && theirs.value("uuid", "") == gpu.value("uuid", ""))
         add(true, kOneGpuEach, "Workers ", other, " and ", rank_, " are on the same GPU, ",
             gpu["uuid"].get<std::string>(), ".");
       if (other == 0 && theirs.contains("nccl") && theirs["nccl"] != gpu.value("nccl", Json()))
