@@ -36,9 +36,11 @@ def families(corpus, tmp_path):
         "conformer-ctc-tiny": SMALL | corpus,
         "paraformer-tiny": PARAFORMER | corpus | hotwords,
         "gpt2-tiny": GPT2 | text | {"dropout": 0.1},
+        # With the published recipe's SGD. Under Adam, with groups of 4, rounding grows to 1e-3 in 5 steps.
         "ecapa-tiny": ECAPA
         | voices
-        | {"batch": 16, "model.norm_group": 4, "loss.margin_end": 0, "optimizer.lr": 1e-4},
+        | {"batch": 24, "model.norm_group": 8, "loss.margin_end": 0}
+        | {"optimizer.name": "sgd", "optimizer.lr": 1e-3},
     }
 
 
