@@ -5,6 +5,7 @@ voxfit's budget is the weights, gradients and optimizer state, and half of what 
 
 import argparse
 import importlib
+import re
 import resource
 import sys
 import tempfile
@@ -162,9 +163,15 @@ def report(device, names=WORKLOADS):
     )
     for name in names:
         with tempfile.TemporaryDirectory() as scratch:
-            workload = compare_training(name, Path(scratch), keys, rates["product"])
-            if hasattr(workload, "use"):
-                compare_use(name, workload, Path(scratch), keys, rates)
+            try:
+                workload = compare_training(name, Path(scratch), keys, rates["product"])
+                if hasattr(workload, "use"):
+                    compare_use(name, workload, Path(scratch), keys, rates)
+            except RuntimeError as error:
+                # A machine without a network may lack a peer, or a hub's model.
+                if not (lack := re.search(r"^(ModuleNotFoundError|OSError): .*", str(error), re.MULTILINE)):
+                    raise
+                print(f"{name}: left out after {lack[0]}")
 
 
 def do_job(job, device, precision, name="", folder="", variant=""):
