@@ -8,7 +8,7 @@ import transformers
 import voxfit
 
 NAME = "facebook/wav2vec2-base-960h"
-SETTINGS = {"memory": "3072MiB", "batch": 32, "steps": 6, "optimizer.lr": 3e-5}
+SETTINGS = {"memory": "3584MiB", "batch": 32, "steps": 6, "optimizer.lr": 3e-5}
 model = transformers.Wav2Vec2ForCTC.from_pretrained(NAME, ctc_loss_reduction="sum", apply_spec_augment=False)
 model.freeze_feature_encoder()
 processor = transformers.Wav2Vec2Processor.from_pretrained(NAME)
