@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 3.26)  # for C++20 in CUDA
 project(voxfit LANGUAGES CXX)
 
 option(VOXFIT_TESTS "Build the C++ tests and benchmarks" OFF)
