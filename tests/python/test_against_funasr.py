@@ -14,6 +14,7 @@ from funasr_support import (
     HAS_TORCHSCRIPT,
     NO_BIAS,
     TOKENS,
+    TOKENS,
     VARIANTS,
     configuration,
     load,
@@ -219,7 +220,10 @@ def test_funasr_transcribes_an_export_to_the_same_text_and_times(exported, hotwo
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_funasr_exports_it_to_onnx(variant, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.onnx, "export", functools.partial(torch.onnx.export, dynamo=False))
-    write_model(tmp_path / "model", configuration(variant, wide=True))  # its export supposes a width of 512
+    # Its export supposes a width of 512, and over 100 tokens.
+    write_model(
+        tmp_path / "model", configuration(variant, wide=True), TOKENS + [f"t{own}" for own in range(99)]
+    )
     train_and_export(tmp_path)
     load(tmp_path / "export").export(type="onnx", quantize=False, output_dir=str(tmp_path))
     pytest.importorskip("onnx").checker.check_model(tmp_path / "model.onnx")
