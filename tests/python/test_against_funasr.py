@@ -14,7 +14,6 @@ from funasr_support import (
     HAS_TORCHSCRIPT,
     NO_BIAS,
     TOKENS,
-    TOKENS,
     VARIANTS,
     configuration,
     load,
