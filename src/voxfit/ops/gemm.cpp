@@ -6,7 +6,9 @@
 
 #include "voxfit/base/portable.h"
 #include "voxfit/memory/card.h"
+#include "voxfit/ops/cpu/lanes.h"
 #include "voxfit/ops/cpu/panel_product.h"
+#include "voxfit/ops/cpu/row_product.h"
 #include "voxfit/ops/cpu/threads.h"
 
 namespace voxfit {
@@ -36,30 +38,62 @@ void library_product(Device device, const Matrix& a, const Matrix& b, const Matr
   }
 }
 
-// BLAS gets one tile of c on each thread. Its own buffers, which the ledger cannot see, grow with a product's
-// sides, so the tiles keep them small.
-void blas_product(const Matrix& a, const Matrix& b, const Matrix& c, bool accumulate) {
-  constexpr int64_t kLongestSide = 1024;
-  constexpr int64_t kSideStep = 16;
+struct TileSides {
+  int64_t most_rows, most_columns;
+  int64_t row_step, column_step;
+};
+
+// Cuts c into equal tiles, as many as keep every thread busy, and calls `body(first column, rows of a,
+// tile)`.
+template <class Body>
+void for_tiles_of(const Matrix& a, const Matrix& c, TileSides sides, Body body) {
   constexpr int64_t kProductsWorthATask = 1 << 19;
+  constexpr int64_t kRowsWorthARead = 16;  // of b
   const int64_t threads = cpu::in_parallel_task() ? 1 : cpu::thread_count();
-  int64_t down = ceil_div(c.rows, kLongestSide);
-  int64_t across = ceil_div(c.columns, kLongestSide);
+  const int64_t row_steps = ceil_div(c.rows, sides.row_step);
+  const int64_t column_steps = ceil_div(c.columns, sides.column_step);
+  int64_t down = ceil_div(c.rows, sides.most_rows);
+  int64_t across = ceil_div(c.columns, sides.most_columns);
   while (down * across % threads != 0 && down * across < 8 * threads &&
-         c.rows * c.columns * a.columns > 2 * down * across * kProductsWorthATask) {
-    ++(c.rows * across >= c.columns * down ? down : across);
+         (down < row_steps || across < column_steps) &&
+         greater(c.rows, kRowsWorthARead) * c.columns * a.columns > 2 * down * across * kProductsWorthATask) {
+    ++(across == column_steps || (down < row_steps && c.rows * across >= c.columns * down) ? down : across);
   }
-  const int64_t height = round_up(ceil_div(c.rows, down), kSideStep);
-  const int64_t width = round_up(ceil_div(c.columns, across), kSideStep);
-  across = ceil_div(c.columns, width);
-  cpu::parallel_tasks(ceil_div(c.rows, height) * across, [&](int64_t tile, int /*thread*/) {
-    const int64_t row = tile / across * height;
-    const int64_t column = tile % across * width;
-    const int64_t rows = lesser(height, c.rows - row);
-    const int64_t columns = lesser(width, c.columns - column);
-    library_product(Device::kCpu, a.row_range(row, rows), b.column_range(column, columns),
-                    c.row_range(row, rows).column_range(column, columns), accumulate);
+  cpu::parallel_tasks(down * across, [&](int64_t tile, int /*thread*/) {
+    const auto top = [&](int64_t part) { return lesser(c.rows, row_steps * part / down * sides.row_step); };
+    const auto left = [&](int64_t part) {
+      return lesser(c.columns, column_steps * part / across * sides.column_step);
+    };
+    const int64_t row = top(tile / across);
+    const int64_t column = left(tile % across);
+    const int64_t rows = top(tile / across + 1) - row;
+    body(column, a.row_range(row, rows),
+         c.row_range(row, rows).column_range(column, left(tile % across + 1) - column));
   });
+}
+
+constexpr TileSides kPanelTiles{cpu::kTileRows, cpu::kTileColumns, cpu::kRowStep, cpu::kPanelColumns};
+// BLAS's own buffers, which the ledger cannot see, grow with a product's sides, so tiles keep them small.
+constexpr TileSides kBlasTiles{1024, 1024, 16, 16};
+
+// BLAS gives no fp32 result from 16-bit factors. And MKL leaves AVX-512 unused on AMD's CPUs, where oneDNN is
+// then twice as fast.
+bool suits_blas(Type type) {
+#ifdef __x86_64__
+  if (cpu::vector_unit() == cpu::VectorUnit::kAvx512 && __builtin_cpu_is("amd")) return false;
+#endif
+  return type == at::kFloat;
+}
+
+void cpu_product(const Matrix& a, const Matrix& b, const Matrix& c, bool accumulate) {
+  const bool by_blas = suits_blas(a.type);
+  for_tiles_of(a, c, by_blas ? kBlasTiles : kPanelTiles,
+               [&](int64_t column, const Matrix& rows, const Matrix& tile) {
+                 const Matrix columns = b.column_range(column, tile.columns);
+                 if (cpu::suits_row_product(a, b)) return cpu::row_product(rows, columns, tile, accumulate);
+                 if (by_blas) return library_product(Device::kCpu, rows, columns, tile, accumulate);
+                 cpu::panel_product(rows, columns, tile, accumulate);
+               });
 }
 
 }  // namespace
@@ -69,10 +103,8 @@ void gemm(Device device, const Matrix& a, const Matrix& b, const Matrix& c, bool
           a.columns, "] times [", b.rows, ", ", b.columns, "] into [", c.rows, ", ", c.columns, "]");
   require(a.type == b.type && (c.type == a.type || c.type == at::kFloat), "gemm: ", a.type, " times ", b.type,
           " into ", c.type);
-  // ATen's CPU product gives no fp32 result from 16-bit factors.
-  if (device == Device::kCpu && a.type != at::kFloat) return cpu::panel_product(a, b, c, accumulate);
   if (DryRun::active()) return;
-  if (device == Device::kCpu) return blas_product(a, b, c, accumulate);
+  if (device == Device::kCpu) return cpu_product(a, b, c, accumulate);
   library_product(device, a, b, c, accumulate);
 }
 
@@ -84,13 +116,16 @@ RepeatedProduct::RepeatedProduct(Device device, const Matrix& weights, int64_t g
     : device_(device), weights_(weights), groups_(groups), transposed_(transposed) {
   if (device != Device::kCpu) return;
   const Matrix first = group(0);
-  panels_ =
-      cpu::allocate_panels(groups * ceil_div(first.columns, cpu::kPanelColumns), first.rows, first.type);
-  scratch_ = cpu::allocate_row_blocks(first.rows, first.type);
+  const int64_t each = ceil_div(first.columns, cpu::kPanelColumns);
+  panels_ = allocate({groups * each, cpu::packed_depth(first.rows, first.type) * cpu::kPanelColumns},
+                     at::kInt, device);
   if (DryRun::active()) return;
-  const int64_t each = panels_.size(0) / groups;
-  for (int64_t index = 0; index < groups; ++index)
-    cpu::pack_panels(group(index), Matrix(panels_).row_range(index * each, each));
+  cpu::parallel_tasks(groups * each, [&](int64_t panel, int /*thread*/) {
+    const int64_t column = panel % each * cpu::kPanelColumns;
+    cpu::pack_panels(
+        group(panel / each).column_range(column, lesser(cpu::kPanelColumns, first.columns - column)),
+        Matrix(panels_).row_range(panel, 1).as<cpu::Word>());
+  });
 }
 
 Matrix RepeatedProduct::group(int64_t index) const {
@@ -119,12 +154,22 @@ void RepeatedProduct::multiply(const Tensor& a, const Tensor& c, int64_t rows) c
   // A thread takes the same panels at every step, so they stay in its cache if they fit.
   const int64_t panels = panels_.size(0) / groups_;
   const int64_t parts = lesser(panels, ceil_div(cpu::thread_count(), groups_));
-  cpu::parallel_tasks(groups_ * parts, [&](int64_t task, int thread) {
+  cpu::parallel_tasks(groups_ * parts, [&](int64_t task, int /*thread*/) {
     const int64_t index = task / parts;
-    cpu::multiply_panels(Matrix(a).row_range(index * capacity, rows),
-                         Matrix(panels_).row_range(index * panels, panels),
-                         Matrix(c).row_range(index * capacity, rows), task % parts, parts,
-                         Matrix(scratch_).row_range(thread, 1), false);
+    const int64_t first = panels * (task % parts) / parts;
+    const int64_t end = lesser(c.size(2), panels * (task % parts + 1) / parts * cpu::kPanelColumns);
+    const Matrix out = Matrix(c)
+                           .row_range(index * capacity, rows)
+                           .column_range(first * cpu::kPanelColumns, end - first * cpu::kPanelColumns);
+    for_tiles_of(Matrix(a).row_range(index * capacity, rows), out, kPanelTiles,
+                 [&](int64_t column, const Matrix& own, const Matrix& tile) {
+                   cpu::multiply_panels(
+                       own,
+                       Matrix(panels_)
+                           .row_range(index * panels + first + column / cpu::kPanelColumns, 1)
+                           .as<cpu::Word>(),
+                       tile);
+                 });
   });
 }
 

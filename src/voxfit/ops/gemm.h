@@ -30,7 +30,6 @@ class RepeatedProduct {
   int64_t groups_;
   bool transposed_;
   Tensor panels_;
-  Tensor scratch_;
 };
 
 }  // namespace voxfit

@@ -3,6 +3,7 @@
 // Runs the kernels of ../kernels on the CPU; see kernel.h there for what Lanes must do.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <limits>
 
@@ -12,6 +13,9 @@
 namespace voxfit::cpu {
 
 struct Lanes {
+  // Of 16 bits, in the widest vector. A loop is quickest over a multiple of them.
+  static constexpr int kLanes = 32;
+
   template <class Body>
   VOXFIT_INLINE void each(int n, Body body) const {
 #pragma omp simd
@@ -20,10 +24,15 @@ struct Lanes {
 
   template <class Value>
   VOXFIT_INLINE float sum(int n, Value value) const {
-    float total = 0;
-#pragma omp simd reduction(+ : total)
-    for (int c = 0; c < n; ++c) total += value(c);
-    return total;
+    // Each lane's own sum, and then a tree. A compiler's reduction adds the lanes one after the other.
+    std::array<float, kLanes> totals{};
+    int first = 0;
+    for (; first + kLanes <= n; first += kLanes) each(kLanes, [&](int c) { totals[c] += value(first + c); });
+    each(n - first, [&](int c) { totals[c] += value(first + c); });
+#pragma GCC unroll 5
+    for (int half = kLanes / 2; half > 0; half /= 2)
+      each(half, [&](int c) { totals[c] += totals[half + c]; });
+    return totals[0];
   }
 
   template <class Value>

@@ -43,7 +43,10 @@ int default_thread_count() {
 }
 
 void parallel_tasks(int64_t count, c10::function_ref<void(int64_t, int)> body) {
-  if (count == 1) return body(0, 0);
+  if (count == 1 || in_parallel_task()) {
+    for (int64_t task = 0; task < count; ++task) body(task, 0);
+    return;
+  }
   std::exception_ptr failure;
   const int threads = thread_count();
   // A thread's first task is its own number, so that it meets the data which its cache already holds.
