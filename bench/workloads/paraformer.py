@@ -38,13 +38,19 @@ def prepare(folder, scale):
 
 
 def load(folder, machine):
-    return measure.funasr().AutoModel(
+    import torch
+
+    parts = measure.funasr().AutoModel(
         model=str(folder / "export"),
         device=machine.device,
         disable_update=True,
         disable_pbar=True,
         ncpu=machine.threads,
     )
+    # FunASR keeps its predictor in fp32, but tells only a GPU's autocast so.
+    predictor = parts.model.predictor
+    predictor.forward = torch.autocast(machine.device, enabled=False)(predictor.forward)
+    return parts
 
 
 def peer(folder, machine, variant):
