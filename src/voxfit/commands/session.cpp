@@ -166,8 +166,9 @@ void Session::survey(Progress start, Purpose other_purpose, bool may_suppose_car
 
 // A measured model rounds its own operands.
 void Session::allocate_parameters(bool with_gradients) const {
-  task->parameters().allocate(
-      hardware.device, task->measured() != nullptr ? at::kFloat : hardware.operand_type, with_gradients);
+  const Type type = task->measured() != nullptr ? at::kFloat : hardware.operand_type;
+  if (!training) return task->parameters().allocate_for_use(hardware.device, type);
+  task->parameters().allocate(hardware.device, type, with_gradients);
 }
 
 void Session::measure(MeasuredModel& model, const std::vector<Workload>& workloads) {

@@ -40,7 +40,7 @@ Reply with_trained_model(const Request& request, const Host& host, Purpose purpo
   if (!plan.fits) return report_plan(session, plan, false);
   session.allocate(plan);
   Parameters& parameters = session.task->parameters();
-  if (!has_weights) read_safetensors(weights, parameters.stored(parameters.weights()));
+  if (!has_weights) read_safetensors(weights, parameters.held());
   parameters.round_operands();
   return use(session, session.planner->surveys().front());
 }

@@ -39,11 +39,24 @@ Parameter* Parameters::add(std::string name, std::vector<int64_t> shape, Initial
   return &parameters_.emplace_back(Parameter{std::move(name), std::move(shape), initial, std::move(stored)});
 }
 
+Parameter* Parameters::factor(std::string name, std::vector<int64_t> shape, Initial initial,
+                              StoredAs stored) {
+  Parameter* parameter = add(std::move(name), std::move(shape), initial, std::move(stored));
+  parameter->is_factor = true;
+  return parameter;
+}
+
 Affine Parameters::affine(const std::string& name, std::vector<int64_t> weight_shape, int64_t outputs,
                           int64_t inputs, StoredAs stored) {
   const Initial initial{.spread = 1 / std::sqrt(static_cast<float>(inputs))};
-  return {add(name + ".weight", std::move(weight_shape), initial, std::move(stored)),
+  return {factor(name + ".weight", std::move(weight_shape), initial, std::move(stored)),
           add(name + ".bias", {outputs}, initial)};
+}
+
+Affine Parameters::depthwise(const std::string& name, int64_t taps, int64_t width) {
+  const Affine layer = affine(name, {taps, width}, width, taps);
+  parameters_.rbegin()[1].is_factor = false;
+  return layer;
 }
 
 Affine Parameters::convolution(const std::string& name, int64_t in, int64_t out, int64_t taps) {
@@ -57,7 +70,7 @@ Affine Parameters::classifier(const std::string& name, int64_t in, int64_t class
 }
 
 Affine Parameters::rectified(const std::string& name, int64_t in, int64_t out) {
-  return {add(name + ".weight", {out, in}, {.spread = std::sqrt(6 / static_cast<float>(in))}),
+  return {factor(name + ".weight", {out, in}, {.spread = std::sqrt(6 / static_cast<float>(in))}),
           add(name + ".bias", {out}, {})};
 }
 
@@ -149,8 +162,19 @@ std::vector<Tensor> Parameters::views_of(const Tensor& flat) const {
 }
 
 std::vector<NamedTensor> Parameters::stored(const Tensor& flat, const std::string& suffix) const {
+  return named(views_of(flat), suffix);
+}
+
+std::vector<NamedTensor> Parameters::held() const {
+  std::vector<Tensor> views;
+  for (const Parameter& parameter : parameters_)
+    views.push_back(parameter.value.defined() ? parameter.value : parameter.operand);
+  return named(views, "");
+}
+
+std::vector<NamedTensor> Parameters::named(const std::vector<Tensor>& views,
+                                           const std::string& suffix) const {
   std::vector<NamedTensor> tensors;
-  const std::vector<Tensor> views = views_of(flat);
   for (size_t index = 0; index < views.size(); ++index) {
     const Parameter& parameter = parameters_[index];
     const std::vector<std::string> names = stored_names(parameter);
@@ -163,6 +187,11 @@ std::vector<NamedTensor> Parameters::stored(const Tensor& flat, const std::strin
   return tensors;
 }
 
+void Parameters::assign(Tensor Parameter::* member, const Tensor& flat) {
+  auto parameter = parameters_.begin();
+  for (Tensor& view : views_of(flat)) (*parameter++).*member = std::move(view);
+}
+
 void Parameters::allocate(Device device, Type operand_type, bool training) {
   const Pass buffers(device, operand_type, false);
   const auto [trained, statistics, frozen] = sizes();
@@ -170,13 +199,25 @@ void Parameters::allocate(Device device, Type operand_type, bool training) {
   weights_ = buffers.zeros({trained + statistics + frozen});
   operands_ = operand_type == at::kFloat ? weights_ : buffers.zeros(weights_.sizes(), operand_type);
   gradients_ = training ? buffers.zeros({trained + statistics}) : Tensor();
-  const auto assign = [&](Tensor Parameter::* member, const Tensor& flat) {
-    auto parameter = parameters_.begin();
-    for (Tensor& view : views_of(flat)) (*parameter++).*member = std::move(view);
-  };
   assign(&Parameter::value, weights_);
   assign(&Parameter::operand, operands_);
   assign(&Parameter::gradient, gradients_);
+}
+
+void Parameters::allocate_for_use(Device device, Type operand_type) {
+  if (operand_type == at::kFloat) return allocate(device, operand_type, false);
+  const auto [trained, statistics, frozen] = sizes();
+  device_ = device;
+  operands_ = voxfit::allocate({trained + statistics + frozen}, operand_type, device);
+  assign(&Parameter::operand, operands_);
+  int64_t end = 0;
+  for (const Parameter& parameter : parameters_) end += parameter.is_factor ? 0 : room_for(parameter);
+  const Tensor values = voxfit::allocate({end}, at::kFloat, device);
+  for (Parameter& parameter : parameters_) {
+    if (parameter.is_factor) continue;
+    end -= room_for(parameter);
+    parameter.value = values.narrow(0, end, values_in(parameter)).view(parameter.shape);
+  }
 }
 
 void Parameters::initialize(Key seed) {
@@ -187,6 +228,12 @@ void Parameters::initialize(Key seed) {
 
 void Parameters::round_operands() {
   if (operands_.is_same(weights_)) return;
+  if (!weights_.defined()) {
+    for (const Parameter& parameter : parameters_) {
+      if (!parameter.is_factor) transfer(device_, parameter.value, parameter.operand);
+    }
+    return;
+  }
   const int64_t rows = weights_.numel() / kernels::kFlatRow;
   transfer(device_, Matrix(weights_).shaped(rows, kernels::kFlatRow),
            Matrix(operands_).shaped(rows, kernels::kFlatRow));

@@ -21,14 +21,14 @@ struct NamedTensor {
 class Parameters {
  public:
   Parameter* add(std::string name, std::vector<int64_t> shape, Initial initial, StoredAs stored = {});
+  // One that is only ever a factor of products.
+  Parameter* factor(std::string name, std::vector<int64_t> shape, Initial initial, StoredAs stored = {});
 
   // As PyTorch's layers start: uniform in +-1 / sqrt(inputs to an output).
   Affine affine(const std::string& name, std::vector<int64_t> weight_shape, int64_t outputs, int64_t inputs,
                 StoredAs stored = {});
   Affine linear(const std::string& name, int64_t in, int64_t out) { return affine(name, {out, in}, out, in); }
-  Affine depthwise(const std::string& name, int64_t taps, int64_t width) {
-    return affine(name, {taps, width}, width, taps);
-  }
+  Affine depthwise(const std::string& name, int64_t taps, int64_t width);
   // Keeps the variance of a signal through ReLU (He et al., 2015).
   Affine rectified(const std::string& name, int64_t in, int64_t out);
   // Starts by giving the blank most of the probability. Otherwise the first steps teach every layer to say
@@ -62,6 +62,11 @@ class Parameters {
 
   // The weights are left at zero, and so are the gradients, which exist only for training.
   void allocate(Device device, Type operand_type, bool training);
+  // The same for a model that is only used: factors are held in the type of the products alone, and there is
+  // no buffer of weights(). Fill held(), then call round_operands().
+  void allocate_for_use(Device device, Type operand_type);
+  std::vector<NamedTensor> held() const;
+
   void initialize(Key seed);
   void round_operands();  // after the weights were changed by anything but the optimizer
 
@@ -72,6 +77,8 @@ class Parameters {
  private:
   std::array<int64_t, 3> sizes() const;
   std::vector<Tensor> views_of(const Tensor& flat) const;
+  void assign(Tensor Parameter::* member, const Tensor& flat);
+  std::vector<NamedTensor> named(const std::vector<Tensor>& views, const std::string& suffix) const;
 
   std::deque<Parameter> parameters_;
   Device device_ = Device::kCpu;

@@ -34,8 +34,9 @@ struct Parameter {
   bool frozen = false;
   // A running mean, which the optimizer moves towards `gradient` / the step's examples.
   bool is_statistic = false;
+  bool is_factor = false;  // ops read only its operand
 
-  Tensor value;     // fp32
+  Tensor value;     // fp32; a factor may have none outside training
   Tensor operand;   // the value in the type of the products
   Tensor gradient;  // fp32; ops add to it. Undefined if the parameter is frozen
 };

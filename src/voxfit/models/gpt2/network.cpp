@@ -26,8 +26,9 @@ Gpt2Network::Gpt2Network(Settings& settings, Parameters& parameters)
   // So that the residual stream's variance does not grow with the depth.
   const Initial into_stream{.spread = initial_.spread / std::sqrt(2 * static_cast<float>(count))};
   const auto linear = [&](const std::string& name, int64_t in, int64_t out, Initial initial) {
-    return Affine{parameters.add(name + ".weight", {out, in}, initial, {.shape = {in, out}, .axes = {1, 0}}),
-                  parameters.add(name + ".bias", {out}, {})};
+    return Affine{
+        parameters.factor(name + ".weight", {out, in}, initial, {.shape = {in, out}, .axes = {1, 0}}),
+        parameters.add(name + ".bias", {out}, {})};
   };
   positions_ =
       parameters.add("wpe.weight", {settings.integer("model.positions", 1024, 2, 1 << 20), width_}, initial_);

@@ -29,8 +29,8 @@ MemoryBlock memory_block(Parameters& parameters, const std::string& name, const 
 
 Affine without_bias(Parameters& parameters, const std::string& name, int64_t in, int64_t out,
                     StoredAs stored = {}) {
-  return {parameters.add(name + ".weight", {out, in}, {.spread = 1 / std::sqrt(static_cast<float>(in))},
-                         std::move(stored))};
+  return {parameters.factor(name + ".weight", {out, in}, {.spread = 1 / std::sqrt(static_cast<float>(in))},
+                            std::move(stored))};
 }
 
 }  // namespace

@@ -60,8 +60,8 @@ void TransducerHead::declare(Parameters& parameters, int64_t encoder_width, int6
   from_encoder_ = parameters.linear("joint.encoder", encoder_width, width_);
   from_predictor_ = parameters.linear("joint.predictor", predictor_.width(), width_);
   if (activation_ == Activation::kNone) {
-    output_.weight = parameters.add("joint.output.weight", {classes, 2 * width_},
-                                    {.spread = 1 / std::sqrt(static_cast<float>(2 * width_))});
+    output_.weight = parameters.factor("joint.output.weight", {classes, 2 * width_},
+                                       {.spread = 1 / std::sqrt(static_cast<float>(2 * width_))});
   } else {
     output_ = parameters.classifier_with_blank("joint.output", width_, classes);
   }
