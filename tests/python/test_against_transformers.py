@@ -61,9 +61,10 @@ def test_gpt2s_loss_and_gradients_agree(gpt2, tmp_path):
         "".join(json.dumps({"input_ids": own}) + "\n" for own in blocks.tolist())
     )
     step = first_step(gpt2, {"data.train": tmp_path / "ids.jsonl", "block": 128, "dropout": 0})
-    loss = model(blocks, labels=blocks).loss
-    loss.backward()
-    assert step["loss"] == pytest.approx(loss.item(), rel=1e-3)
+    theirs = model(blocks, labels=blocks)
+    assert step["loss"] == pytest.approx(theirs.loss.item(), rel=1e-3)
+    # Over this vocabulary, PyTorch's softmax in fp32 puts some gradients 4e-3 from those of fp64.
+    torch.nn.functional.cross_entropy(theirs.logits[:, :-1].double().mT, blocks[:, 1:]).backward()
     print(assert_gradients_agree(step["gradients"], without_prefix(gradients_of(model)), 1e-3))
 
 

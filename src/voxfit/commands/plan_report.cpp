@@ -80,12 +80,15 @@ std::string refusal(const Session& session, const Plan& plan, int64_t min_bytes)
                 format_bytes(plan.peak_bytes(device) - state - plan.limits.ceiling), " for the rest.");
 }
 
-void add_costliest(const Planner& planner, Reply& reply) {
+void add_costliest(const Planner& planner, Device device, Reply& reply) {
   const Survey& survey = planner.most_demanding();
   reply.text += concat("\nThe costliest examples, each alone",
                        survey.dry_runs.pads() ? "" : " and with all recomputed", ":\n");
   const Dataset& dataset = survey.workload.steps.dataset();
-  for (const auto& [example, least_bytes] : survey.costliest) {
+  for (const auto& [example, activations] : survey.costliest) {
+    // On a GPU the input's copy is among the activations.
+    const int64_t input = device == Device::kCpu ? survey.dry_runs.input_bytes(example.size) : 0;
+    const int64_t least_bytes = activations + survey.largest_group * input;
     reply.text += concat(std::setw(12), format_bytes(least_bytes), "   ", describe(survey, example), "\n");
     reply.result["costliest"].push_back({{"where", dataset.where(example.id)},
                                          {"seconds", dataset.seconds(example.id)},
@@ -172,7 +175,7 @@ Reply report_plan(const Session& session, const Plan& plan, bool with_alternativ
     reply.result["error"] = refusal(session, plan, min_bytes);
   }
   if (with_alternatives) {
-    add_costliest(*session.planner, reply);
+    add_costliest(*session.planner, device, reply);
     add_alternatives(session, min_bytes, reply);
   }
   reply.text.pop_back();

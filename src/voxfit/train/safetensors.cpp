@@ -102,7 +102,7 @@ class Reader {
     for_pieces(tensor, [&](const Tensor& piece) {
       std::string bytes = read(offset, piece.numel() * static_cast<int64_t>(c10::elementSize(type->second)));
       offset += std::ssize(bytes);
-      if (type->second == at::kFloat && piece.is_contiguous()) {
+      if (type->second == piece.scalar_type() && piece.is_contiguous()) {
         copy_bytes(piece.data_ptr(), bytes.data(), std::ssize(bytes), home_of(piece));
       } else {
         piece.copy_(at::from_blob(bytes.data(), piece.sizes(), type->second));

@@ -96,9 +96,11 @@ class Layers : public OpCheck {
 };
 
 TEST_P(Layers, GemmTakesAnyShapeAndLayoutAndSumsInFp32) {
-  for (uint64_t trial = 0; trial < 48; ++trial) {
+  for (uint64_t trial = 0; trial < 80; ++trial) {
     const Key key = Key{trial}.named("gemm");
     const auto side = [&](int which) {
+      if (trial >= 76) return 1030 + key.at(which).below(70);            // several tiles and passes at once
+      if (trial >= 48 && which == 0) return 1 + key.at(which).below(3);  // as in generating
       return 1 + key.at(which).below(trial % 4 == static_cast<uint64_t>(which) ? 2300 : 70);
     };
     // Each factor is a part of a wider buffer, stored either way round.

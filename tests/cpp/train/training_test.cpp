@@ -164,6 +164,24 @@ TEST_P(Training, NarrowProductsGiveNearlyTheSameGradient) {
   }
 }
 
+TEST_P(Training, AUsedModelHoldsItsFactorsOnlyInBf16AndScoresAsInTraining) {
+  const Json keys = {{"precision", "bf16"}, {"data.valid", folder / "train.tsv"}};
+  const Reply trained = run_command(request("run", keys), host);
+  const Request use{
+      "eval", {}, folder / "run", Json{{"precision", "bf16"}, {"device", test_device_name()}}, {}};
+  const Reply used = run_command(use, host);
+  EXPECT_NEAR(used.result.at("loss").get<double>() / trained.result.at("valid").at("loss").get<double>(), 1,
+              1e-4);
+
+  Session session(use, host);
+  session.open_for_use(use.run, {.manifest = folder / "train.tsv"});
+  session.survey({}, Purpose::kEvaluate);
+  int64_t in_fp32 = 0;
+  for (const Parameter& parameter : session.task->parameters().all())
+    in_fp32 += parameter.value.defined() ? parameter.value.numel() : 0;
+  EXPECT_LT(in_fp32, session.task->parameters().count() / 3);
+}
+
 TEST_P(Training, AFailedAllocationAnywhereInAStepLosesNothing) {
   std::vector<int64_t> made_by_step;
   host.progress = [&](const std::string& stage, double /*share*/, const std::string& /*figures*/) {

@@ -85,26 +85,29 @@ void multiply_tile(const Matrix& a, const Matrix& c, bool accumulate,
                    c10::function_ref<Panels(int64_t, int64_t)> panels_of) {
   Scratch& scratch = own_scratch();
   const bool paired = packs_in_pairs(a.type);
+  const auto multiply = paired ? multiply_block<at::BFloat16> : multiply_block<float>;
   const int64_t pass_depth = paired ? 2 * kPassWords : kPassWords;
   const int64_t count = ceil_div(c.columns, kPanelColumns);
+  // A 16-bit c cannot hold partial sums, so the kernel carries them from pass to pass. In fp32 it would add
+  // each product to them in turn, which over a vocabulary loses the small ones; there each pass goes to c by
+  // itself.
+  const bool carries = a.type != at::kFloat && a.columns > pass_depth;
   for (int64_t first = 0; first < a.columns; first += pass_depth) {
     const int64_t depth = lesser(pass_depth, a.columns - first);
-    const bool last = first + depth == a.columns;
     const Panels panels = panels_of(first, depth);
     for (int64_t row = 0; row < a.rows; row += kBlockRows) {
       const int64_t rows = lesser(kBlockRows, a.rows - row);
       pack_rows(a.row_range(row, rows).column_range(first, depth), scratch.block.data(), kBlockStride);
       for (int64_t panel = 0; panel < count; ++panel) {
+        float* sums =
+            scratch.sums.data() + (carries ? (row * count + panel * kBlockRows) * kPanelColumns : 0);
+        multiply(scratch.block.data(), panels.first + panel * panels.stride, rows,
+                 packed_depth(depth, a.type), sums, carries && first > 0);
+        if (carries && first + depth < a.columns) continue;
         const int64_t column = panel * kPanelColumns;
-        const Matrix out =
-            c.row_range(row, rows).column_range(column, lesser(kPanelColumns, c.columns - column));
-        // Sums that one pass completes need not be kept apart, and stay in the nearest cache.
-        float* sums = scratch.sums.data() +
-                      (depth == a.columns ? 0 : (row * count + panel * kBlockRows) * kPanelColumns);
-        (paired ? multiply_block<at::BFloat16>
-                : multiply_block<float>)(scratch.block.data(), panels.first + panel * panels.stride, rows,
-                                         packed_depth(depth, a.type), sums, first > 0);
-        if (last) store_sums(sums, out, accumulate);
+        store_sums(sums,
+                   c.row_range(row, rows).column_range(column, lesser(kPanelColumns, c.columns - column)),
+                   accumulate || (!carries && first > 0));
       }
     }
   }

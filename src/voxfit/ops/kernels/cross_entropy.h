@@ -35,7 +35,14 @@ struct CrossEntropy {
     float expected = extra * (own[greater(label, 0)] - top);
     if (smoothing > 0) expected += elsewhere * lanes.sum(classes, [&](int c) { return own[c] - top; });
     lanes.sync();
-    const float sum = lanes.sum(classes, [&](int c) { return own[c] = exponential(own[c] - top); });
+    // In parts, as a vocabulary's many small terms vanish beside a large one. The gradient then has a part
+    // common to all classes, which GPT-2's outsized channels magnify.
+    constexpr int kPart = 1024;
+    float sum = 0;
+    for (int first = 0; first < classes; first += kPart) {
+      sum += lanes.sum(lesser(kPart, classes - first),
+                       [&, part = own + first](int c) { return part[c] = exponential(part[c] - top); });
+    }
     lanes.once([&] { losses[row] = counts * loss_scale * (logf(sum) - expected - entropy); });
     if (!gradient) return;
     const float share = 1 / sum;
