@@ -24,10 +24,19 @@ struct Lanes {
 
   template <class Value>
   VOXFIT_INLINE float sum(int n, Value value) const {
+    return sum(n, value, [](int /*first*/) {});
+  }
+
+  // Also calls `before(first)` ahead of each kLanes values.
+  template <class Value, class Before>
+  VOXFIT_INLINE float sum(int n, Value value, Before before) const {
     // Each lane's own sum, and then a tree. A compiler's reduction adds the lanes one after the other.
     std::array<float, kLanes> totals{};
     int first = 0;
-    for (; first + kLanes <= n; first += kLanes) each(kLanes, [&](int c) { totals[c] += value(first + c); });
+    for (; first + kLanes <= n; first += kLanes) {
+      before(first);
+      each(kLanes, [&](int c) { totals[c] += value(first + c); });
+    }
     each(n - first, [&](int c) { totals[c] += value(first + c); });
 #pragma GCC unroll 5
     for (int half = kLanes / 2; half > 0; half /= 2)
@@ -60,6 +69,11 @@ struct Lanes {
 
   VOXFIT_INLINE void sync() const {}
 };
+
+constexpr int kCacheLine = 64;
+
+// Into the second cache. Any address is harmless.
+VOXFIT_INLINE void prefetch_line(const void* place) { __builtin_prefetch(place, 0, 2); }
 
 enum class VectorUnit : uint8_t { kBaseline, kAvx2, kAvx512 };
 

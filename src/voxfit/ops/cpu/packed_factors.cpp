@@ -12,7 +12,6 @@ namespace {
 
 using kernels::Bf16;
 
-constexpr size_t kCacheLine = 64;
 constexpr int kSquare = 16;
 using Words [[gnu::vector_size(kSquare * sizeof(Word))]] = Word;
 using Halves [[gnu::vector_size(kSquare * sizeof(Bf16))]] = uint16_t;
@@ -81,7 +80,7 @@ struct Squares {
           stride = kWidth;
         } else if (left * sizeof(T) % kCacheLine == 0) {
           // The square below: rows are too short for the hardware to see it coming.
-          for (int r = kHeight; r < 2 * kHeight; ++r) __builtin_prefetch(from + r * stride, 0, 2);
+          for (int r = kHeight; r < 2 * kHeight; ++r) prefetch_line(from + r * stride);
         }
         Square square;
         read(from, stride, square);

@@ -75,6 +75,14 @@ void store_sums(const float* sums, const Matrix& c, bool accumulate) {
   });
 }
 
+void prefetch(const Matrix& c) {
+  const auto size = static_cast<int64_t>(c10::elementSize(c.type));
+  for (int64_t r = 0; r < c.rows; ++r) {
+    for (int64_t at = 0; at < c.columns * size; at += kCacheLine)
+      prefetch_line(c.data + r * c.row_stride * size + at);
+  }
+}
+
 struct Panels {
   const Word* first;
   int64_t stride;
@@ -94,20 +102,21 @@ void multiply_tile(const Matrix& a, const Matrix& c, bool accumulate,
   const bool carries = a.type != at::kFloat && a.columns > pass_depth;
   for (int64_t first = 0; first < a.columns; first += pass_depth) {
     const int64_t depth = lesser(pass_depth, a.columns - first);
+    const bool stores = !carries || first + depth == a.columns;
     const Panels panels = panels_of(first, depth);
     for (int64_t row = 0; row < a.rows; row += kBlockRows) {
       const int64_t rows = lesser(kBlockRows, a.rows - row);
       pack_rows(a.row_range(row, rows).column_range(first, depth), scratch.block.data(), kBlockStride);
       for (int64_t panel = 0; panel < count; ++panel) {
+        const int64_t column = panel * kPanelColumns;
+        const Matrix out =
+            c.row_range(row, rows).column_range(column, lesser(kPanelColumns, c.columns - column));
+        if (stores) prefetch(out);
         float* sums =
             scratch.sums.data() + (carries ? (row * count + panel * kBlockRows) * kPanelColumns : 0);
         multiply(scratch.block.data(), panels.first + panel * panels.stride, rows,
                  packed_depth(depth, a.type), sums, carries && first > 0);
-        if (carries && first + depth < a.columns) continue;
-        const int64_t column = panel * kPanelColumns;
-        store_sums(sums,
-                   c.row_range(row, rows).column_range(column, lesser(kPanelColumns, c.columns - column)),
-                   accumulate || (!carries && first > 0));
+        if (stores) store_sums(sums, out, accumulate || (!carries && first > 0));
       }
     }
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <type_traits>
+
 #include "voxfit/ops/kernels/kernel.h"
 
 namespace voxfit::kernels {
@@ -46,6 +48,10 @@ struct Transfer {
   VOXFIT_INLINE void operator()(Lanes lanes, int64_t row) const {
     const From* source = from + (from_rows ? from_rows[row] : row) * from_stride;
     To* target = to + (to_rows ? to_rows[row] : row) * to_stride;
+    if constexpr (std::is_same_v<From, To>) {
+      if (!accumulate && scale == 1 && mask.threshold == 0)
+        return lanes.each(width, [&](int c) { target[c] = source[c]; });
+    }
     with_mask(mask, [&](auto factor) {
       const auto value = [&](int c) { return scale * factor(row, c) * load(source[c]); };
       if (accumulate) {
