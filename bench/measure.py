@@ -20,13 +20,18 @@ MIB = 1 << 20
 sys.path[:0] = [str(ROOT / "build/tests/cpp"), str(ROOT / "build/peers")]
 
 
-def run(command):
+def run(command, environment=None):
     """The JSON that a command prints, and its peak resident set as the kernel counted it.
 
     A child's peak starts from its parent's, so the caller must not have imported PyTorch.
     """
     with tempfile.TemporaryFile() as errors:
-        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=errors)
+        process = subprocess.Popen(
+            list(map(str, command)),
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            env=os.environ | (environment or {}),
+        )
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
         if status != 0:

@@ -1,172 +1,134 @@
-"""Whole training steps, and the use of a trained model: each peer, then voxfit on the same files.
+"""Whole training steps, and the use of a trained model: a peer and voxfit in turns, on the same files.
 
-voxfit's budget is the weights, gradients and optimizer state, and half of what the peer took beyond them.
+A peer runs in several ways, and the fastest counts. voxfit's budget is the weights, gradients and optimizer
+state, and half of what the leanest way took beyond them.
 """
 
 import argparse
 import importlib
 import re
-import resource
+import shutil
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 import measure
 from workloads import STEPS
 
 WORKLOADS = ["gpt2", "ecapa", "paraformer", "transducer"]
+# PyTorch's large tensors otherwise get new pages from the system in every step.
+KEPT_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
-@dataclass
-class Machine:
-    """The peer's side."""
+class Comparison:
+    def __init__(self, name, folder, keys, quick):
+        self.name, self.folder, self.keys, self.quick = name, folder, keys, quick
+        self.workload = importlib.import_module(f"workloads.{name}")
+        self.on_cpu = keys["device"] == "cpu"
 
-    device: str
-    precision: str
+    def peer_job(self, job, variant="eager", keeps_heap=False):
+        script = Path(__file__).with_name("peer_jobs.py")
+        words = [job, self.keys["device"], self.keys["precision"], self.name, self.folder, variant]
+        return measure.run([sys.executable, script, *words], KEPT_HEAP if keeps_heap else None)[0]
 
-    @property
-    def threads(self):
-        import torch
+    def in_every_way(self, job, variants):
+        heaps = [True] if self.quick else [False, True]
+        ways = [(variant, keeps) for variant in variants for keeps in (heaps if self.on_cpu else [False])]
+        return {way: self.peer_job(job, *way) for way in ways}
 
-        return torch.get_num_threads()
+    def in_turns(self, job, ways, ours):
+        """The fastest way's name, and medians of its speed, of what `ours` returns, and of the machine's rates.
+        All of them drift on a shared machine."""
+        way = max(ways, key=lambda own: ways[own]["speed"])
+        turns = []
+        for turn in range(1 if self.quick else 3):
+            theirs = self.peer_job(job, *way) if turn else ways[way]
+            turns.append({"theirs": theirs["speed"]} | ours() | self.peer_job("rate"))
+        return label_of(way), {key: median(turn[key] for turn in turns) for key in turns[0]}
 
-    def autocast(self):
-        import torch
+    def compare_training(self):
+        workload, run = self.workload, self.folder / "run"
+        recipe, own, flops = workload.prepare(self.folder, 1 if self.on_cpu else 8)
+        own |= self.keys | {"steps": STEPS, "out": run}
+        ways = self.in_every_way("train", ["eager"] if self.quick else ["eager", "compiled"])
+        state, leanest = min((peer["state"], peer["peak"]) for peer in ways.values())
+        least = measure.voxfit("plan", recipe, own)[0]["min_bytes"] + 4 * measure.MIB
 
-        return torch.autocast(self.device, torch.bfloat16, enabled=self.precision == "bf16")
+        def ours():
+            shutil.rmtree(run, ignore_errors=True)
+            resident = measure.voxfit("train", recipe, own | {"memory": max((state + leanest) // 2, least)})[
+                1
+            ]
+            steps = measure.steps_of(run)[1:]
+            return {
+                "speed": sum(step["work"] for step in steps) / sum(step["seconds"] for step in steps),
+                "peak": resident if self.on_cpu else max(step["peak_bytes"] for step in steps),
+            }
 
-    def seconds_of(self, job):
-        import torch
-
-        start = time.perf_counter()
-        job()
-        if self.device == "cuda":
-            torch.cuda.synchronize()
-        return time.perf_counter() - start
-
-
-def product_rate(machine):
-    """The best of the library's square products, in FLOP/s."""
-    import torch
-
-    side, kind = 8192 if machine.device == "cuda" else 2048, machine.precision
-    square = torch.rand(side, side, device=machine.device).to(
-        torch.bfloat16 if kind == "bf16" else torch.float
-    )
-    return 2 * side**3 / min(machine.seconds_of(lambda: square @ square) for _ in range(8))
-
-
-def reading_rate(machine):
-    """Of memory far larger than the caches, in bytes a second."""
-    import torch
-
-    values = torch.ones(1 << 28, device=machine.device)
-    return values.nbytes / min(machine.seconds_of(values.sum) for _ in range(8))
-
-
-def train_peer(workload, folder, machine, variant):
-    import torch
-
-    optimizer, steps = workload.peer(folder, machine, variant)
-    parameters = [own for group in optimizer.param_groups for own in group["params"]]
-    works = []
-
-    def step():
-        loss, work = next(steps)
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(parameters, 5)
-        optimizer.step()
-        optimizer.zero_grad()
-        works.append(work)
-
-    seconds = [machine.seconds_of(step) for _ in range(STEPS)]
-    moments = [own for state in optimizer.state.values() for own in state.values()]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return {
-        "speed": sum(works[1:]) / sum(seconds[1:]),
-        "state": sum(own.nbytes for own in 2 * parameters + moments),
-        "peak": peak if machine.device == "cpu" else torch.cuda.max_memory_reserved(),
-    }
-
-
-def use_peer(workload, folder, machine):
-    import torch
-
-    warm_up, job = workload.use(folder, machine)
-    with torch.inference_mode(), machine.autocast():
-        warm_up()
-        return machine.seconds_of(job)
-
-
-def in_a_process(job, keys, *words):
-    return measure.run([sys.executable, __file__, "--job", job, keys["device"], keys["precision"], *words])
-
-
-def compare_training(name, folder, keys, rate):
-    workload = importlib.import_module(f"workloads.{name}")
-    recipe, own, flops = workload.prepare(folder, 1 if keys["device"] == "cpu" else 8)
-    peers = {variant: in_a_process("train", keys, name, folder, variant)[0] for variant in workload.VARIANTS}
-    best = max(peers.values(), key=lambda peer: peer["speed"])
-    own |= keys | {"steps": STEPS, "out": folder / "run"}
-    least = measure.voxfit("plan", recipe, own)[0]["min_bytes"] + 4 * measure.MIB
-    budget = max((best["state"] + best["peak"]) // 2, least)
-    _, resident = measure.voxfit("train", recipe, own | {"memory": budget})
-    steps = measure.steps_of(folder / "run")[1:]
-    ours = {
-        "speed": sum(step["work"] for step in steps) / sum(step["seconds"] for step in steps),
-        "peak": resident if keys["device"] == "cpu" else max(step["peak_bytes"] for step in steps),
-    }
-    print(f"{workload.NAME}: {best['state'] / measure.MIB:.0f} MiB of weights, gradients and state")
-    for label, side in [*((f"{workload.PEER}, {own}", peers[own]) for own in peers), ("voxfit", ours)]:
+        fastest, found = self.in_turns("train", ways, ours)
         print(
-            f"  {label:<24}{side['speed']:10.1f} {workload.UNIT}/s{side['speed'] / best['speed']:6.2f}x"
-            f"{side['speed'] * flops / rate:6.0%} of the product rate"
-            f"{(side['peak'] - best['state']) / measure.MIB:7.0f} MiB beyond them"
+            f"{workload.NAME}: {state / measure.MIB:.0f} MiB of weights, gradients and state; "
+            f"the product rate is {found['product'] / 1e9:.0f} GFLOP/s"
         )
-    return workload
+        sides = {label_of(way): peer for way, peer in ways.items()}
+        sides[fastest]["speed"] = found["theirs"]
+        sides = {f"{workload.PEER}, {label}": side for label, side in sides.items()} | {"voxfit": found}
+        for label, side in sides.items():
+            print(
+                f"  {label:<36}{side['speed']:10.1f} {workload.UNIT}/s{side['speed'] / found['theirs']:6.2f}x"
+                f"{side['speed'] * flops / found['product']:6.0%} of the product rate"
+                f"{(side['peak'] - state) / measure.MIB:7.0f} MiB beyond them"
+            )
+
+    def compare_use(self):
+        """voxfit's time is that of a large job less that of the smallest, which is its start-up."""
+        workload, keys = self.workload, self.keys
+        narrow = keys["precision"] == "bf16"
+        weight_bytes = 2 if narrow else 4
+        command, model, sizes, work, demand = workload.prepare_use(self.folder, weight_bytes)
+        ways = self.in_every_way("use", ["eager", "bf16 weights"] if narrow else ["eager"])
+        leanest = min(peer["peak"] for peer in ways.values())
+        if self.on_cpu:
+            keys = keys | {"memory": (weight_bytes * workload.PARAMETERS + leanest) // 2}
+
+        def ours():
+            start_up = min(measure.timed(command, model, keys | sizes[0])[0] for _ in range(2))
+            whole, peak = measure.timed(command, model, keys | sizes[1])
+            return {"speed": 1 / (whole - start_up), "peak": peak, "start-up": start_up}
+
+        fastest, found = self.in_turns("use", ways, ours)
+        shares = ", ".join(
+            f"{total * found['speed'] / found[kind]:.0%} of the {kind} rate of {found[kind] / 1e9:.0f} G/s"
+            for kind, total in demand.items()
+        )
+        print(
+            f"  {command}: {work * found['speed']:.1f} {workload.UNIT}/s against {work * found['theirs']:.1f} "
+            f"({fastest}), {found['speed'] / found['theirs']:.2f}x, {shares}; "
+            f"{found['peak'] / measure.MIB:.0f} MiB against {leanest / measure.MIB:.0f}; "
+            f"starts in {found['start-up']:.1f} s"
+        )
 
 
-def compare_use(name, workload, folder, keys, rates):
-    """voxfit's time is that of a large job less that of the smallest, which is its start-up."""
-    command, model, sizes, work, demand = workload.prepare_use(folder)
-    theirs, their_peak = in_a_process("use", keys, name, folder)
-    if keys["device"] == "cpu":
-        keys = keys | {"memory": (4 * workload.PARAMETERS + their_peak) // 2}
-    times = [measure.timed(command, model, keys | size) for size in (sizes[0], *sizes)]
-    (start_up, _), (whole, peak) = times[1:]
-    ours = whole - start_up
-    shares = ", ".join(
-        f"{total / ours / rates[kind]:.0%} of the {kind} rate" for kind, total in demand.items()
-    )
-    print(
-        f"  {command}: {work / ours:.1f} {workload.UNIT}/s against {work / theirs:.1f}, "
-        f"{theirs / ours:.2f}x, {shares}; "
-        f"{peak / measure.MIB:.0f} MiB against {their_peak / measure.MIB:.0f}; "
-        f"starts in {start_up:.1f} s"
-    )
+def label_of(way):
+    variant, keeps_heap = way
+    return variant + ", heap kept" * keeps_heap
 
 
-def report(device, names=WORKLOADS):
+def report(device, names=WORKLOADS, precision="auto", quick=False):
     with tempfile.TemporaryDirectory() as scratch:
         (Path(scratch) / "lengths.tsv").write_text("seconds\ttokens\n1\t1\n")
-        lengths = {"data.lengths": Path(scratch) / "lengths.tsv", "device": device}
-        keys = {
-            "device": device,
-            "precision": measure.voxfit("plan", "conformer-ctc", lengths)[0]["precision"],
-        }
-    rates = in_a_process("rate", keys)[0]
-    print(
-        f"\nBeside the peers, in {keys['precision']}. The product rate is "
-        f"{rates['product'] / 1e9:.0f} GFLOP/s, and the reading rate {rates['reading'] / 1e9:.0f} GB/s."
-    )
+        keys = {"device": device, "precision": precision}
+        plan = measure.voxfit("plan", "conformer-ctc", keys | {"data.lengths": Path(scratch) / "lengths.tsv"})
+        keys["precision"] = plan[0]["precision"]
+    print(f"\nBeside the peers, in {keys['precision']}.")
     for name in names:
         with tempfile.TemporaryDirectory() as scratch:
+            comparison = Comparison(name, Path(scratch), keys, quick)
             try:
-                workload = compare_training(name, Path(scratch), keys, rates["product"])
-                if hasattr(workload, "use"):
-                    compare_use(name, workload, Path(scratch), keys, rates)
+                comparison.compare_training()
+                if hasattr(comparison.workload, "use"):
+                    comparison.compare_use()
             except RuntimeError as error:
                 # A machine without a network may lack a peer, or a hub's model.
                 if not (lack := re.search(r"^(ModuleNotFoundError|OSError): .*", str(error), re.MULTILINE)):
@@ -174,23 +136,13 @@ def report(device, names=WORKLOADS):
                 print(f"{name}: left out after {lack[0]}")
 
 
-def do_job(job, device, precision, name="", folder="", variant=""):
-    machine = Machine(device, precision)
-    if job == "rate":
-        return {"product": product_rate(machine), "reading": reading_rate(machine)}
-    workload = importlib.import_module(f"workloads.{name}")
-    if job == "train":
-        return train_peer(workload, Path(folder), machine, variant)
-    return use_peer(workload, Path(folder), machine)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=WORKLOADS, help=", ".join(WORKLOADS))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--job", nargs="+", help=argparse.SUPPRESS)
+    parser.add_argument("--precision", choices=["auto", "fp32", "bf16"], default="auto")
+    parser.add_argument(
+        "--quick", action="store_true", help="one turn, and the peer only uncompiled, with its heap kept"
+    )
     given = parser.parse_args()
-    if given.job:
-        measure.answer(lambda: do_job(*given.job))
-    else:
-        report(given.device, given.names)
+    report(given.device, given.names, given.precision, given.quick)

@@ -1,11 +1,11 @@
 """One module for each model, with:
 
     NAME, PEER, UNIT    for the table
-    VARIANTS            the peer's settings to try, of which the fastest counts
     prepare(folder, scale)  writes the data; returns voxfit's recipe and keys, and the FLOPs of a unit of work
-    peer(folder, machine, variant)  returns the peer's optimizer, and its steps, each as (loss, work)
-    prepare_use(folder), use(folder, machine)  the same for transcribing, embedding or generating; the first
-                        also returns the job's FLOPs as `product`, or the fp32 weights' bytes as `reading`
+    peer(folder, machine)  returns the peer's optimizer, and a generator of each step's (loss, work)
+    prepare_use(folder, weight_bytes), use(folder, machine)  the same for transcribing, embedding or
+                        generating; the first also returns the job's FLOPs as `product`, or the bytes of
+                        weights that it reads as `reading`
     PARAMETERS          of the model that is used
 
 FLOPs are those of the model's products, forward and backward, without padding or recomputing.

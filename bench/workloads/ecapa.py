@@ -12,7 +12,6 @@ import measure
 from workloads import STEPS, read_batches, read_clip, write_clip
 
 NAME, PEER, UNIT = "ECAPA-TDNN", "3D-Speaker", "s"
-VARIANTS = ["eager"]
 WIDTH, CROP, SPEAKERS, SPEEDS = 1024, 48000, 16, (1.0, 0.9, 1.1)
 PARAMETERS = 20_767_552
 _BLOCK = 2 * WIDTH**2 + 7 * 3 * (WIDTH // 8) ** 2
@@ -46,12 +45,13 @@ def features(samples):
     return banks - banks.mean(0)
 
 
-def peer(folder, machine, variant):
+def peer(folder, machine):
     import torch
     from torch.nn.functional import cross_entropy, normalize
     from torchaudio.functional import add_noise, fftconvolve, speed
 
     model = network().to(machine.device).train()
+    machine.tune(model)
     classes = torch.nn.Linear(192, len(SPEEDS) * SPEAKERS, bias=False).to(machine.device)
     draw = random.Random(0)
 
@@ -78,16 +78,17 @@ def peer(folder, machine, variant):
             yield cross_entropy(32 * widened, labels[:, 0]), len(rows) * CROP / 16000
 
     parameters = [*model.parameters(), classes.weight]
-    return torch.optim.SGD(parameters, 1e-3, 0.9, weight_decay=1e-4, nesterov=True, fused=True), steps()
+    return torch.optim.SGD(parameters, 1e-3, 0.9, weight_decay=1e-4, nesterov=True, fused=True), steps
 
 
-def prepare_use(folder):
+def prepare_use(folder, weight_bytes):
     sizes, seconds = measure.one_clip_and_more(folder, 32, {"out": folder / "voices.npy"})
     return "embed", folder / "run", sizes, seconds, {"product": 2 * PRODUCTS_A_SECOND * seconds}
 
 
 def use(folder, machine):
     model = network().to(machine.device).eval()
+    machine.tune(model)
 
     def embed(rows):
         for row in rows:

@@ -8,7 +8,6 @@ import measure
 from workloads import padded, read_batches, read_clip, write_sorted_batches
 
 NAME, PEER, UNIT = "Paraformer-large", "FunASR", "s"
-VARIANTS = ["eager"]
 CLASSES, WIDTH, HIDDEN = 8404, 512, 2048
 PARAMETERS = 220_084_533
 
@@ -48,12 +47,13 @@ def load(folder, machine):
         ncpu=machine.threads,
     )
     # FunASR keeps its predictor in fp32, but tells only a GPU's autocast so.
-    predictor = parts.model.predictor
-    predictor.forward = torch.autocast(machine.device, enabled=False)(predictor.forward)
+    predict = torch.autocast(machine.device, enabled=False)(parts.model.predictor.forward)
+    parts.model.predictor.forward = lambda hidden, *rest, **keys: predict(hidden.float(), *rest, **keys)
+    machine.tune(*parts.model.encoder.encoders, *parts.model.decoder.decoders)
     return parts
 
 
-def peer(folder, machine, variant):
+def peer(folder, machine):
     import torch
 
     parts = load(folder, machine)
@@ -69,10 +69,10 @@ def peer(folder, machine, variant):
                 loss = model(*padded(speech, machine.device), *padded(texts, machine.device, -1))[0]
             yield loss, sum(map(len, clips)) / 16000
 
-    return torch.optim.Adam(model.parameters(), 1e-5, fused=True), steps()
+    return torch.optim.Adam(model.parameters(), 1e-5, fused=True), steps
 
 
-def prepare_use(folder):
+def prepare_use(folder, weight_bytes):
     sizes, seconds = measure.one_clip_and_more(folder, 48, {})
     heard = measure.voxfit("transcribe", folder / "outline", sizes[1])[0]["transcripts"][1:]
     lengths = [(Path(own["path"]).stat().st_size / 32000, len(own["text"].replace(" ", ""))) for own in heard]

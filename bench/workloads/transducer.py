@@ -8,7 +8,6 @@ import measure
 from workloads import padded, read_batches, read_clip, write_sorted_batches
 
 NAME, PEER, UNIT = "Conformer transducer", "torchaudio", "s"
-VARIANTS = ["eager"]
 CLASSES, LAYERS, WIDTH, JOINT, BINS_LEFT = 1024, 16, 256, 640, 19
 
 
@@ -28,7 +27,7 @@ def prepare(folder, scale):
     return "conformer-transducer", keys | {"augment.speeds": 1}, flops / sum(seconds for seconds, _ in sizes)
 
 
-def peer(folder, machine, variant):
+def peer(folder, machine):
     import torch
     import torchaudio
     from torch import nn
@@ -47,6 +46,7 @@ def peer(folder, machine, variant):
             "output": nn.Linear(JOINT, CLASSES),
         }
     ).to(machine.device)
+    machine.tune(*model.encoder.conformer_layers)
     masks = torchaudio.transforms.SpecAugment(10, 100, 2, 27, p=0.05)
 
     def features(clip):
@@ -71,4 +71,4 @@ def peer(folder, machine, variant):
             del logits
             yield loss, sum(map(len, clips)) / 16000
 
-    return torch.optim.AdamW(model.parameters(), 1e-4, fused=True), steps()
+    return torch.optim.AdamW(model.parameters(), 1e-4, fused=True), steps
