@@ -38,8 +38,8 @@ class Comparison:
         return {way: self.peer_job(job, *way) for way in ways}
 
     def in_turns(self, job, ways, ours):
-        """The fastest way's name, and medians of its speed, of what `ours` returns, and of the machine's rates.
-        All of them drift on a shared machine."""
+        """The fastest way's name; and medians of its speed, of what `ours` returns and of the machine's
+        rates, as all of them drift on a shared machine."""
         way = max(ways, key=lambda own: ways[own]["speed"])
         turns = []
         for turn in range(1 if self.quick else 3):
@@ -103,9 +103,9 @@ class Comparison:
             for kind, total in demand.items()
         )
         print(
-            f"  {command}: {work * found['speed']:.1f} {workload.UNIT}/s against {work * found['theirs']:.1f} "
-            f"({fastest}), {found['speed'] / found['theirs']:.2f}x, {shares}; "
-            f"{found['peak'] / measure.MIB:.0f} MiB against {leanest / measure.MIB:.0f}; "
+            f"  {command}: {work * found['speed']:.1f} {workload.UNIT}/s against "
+            f"{work * found['theirs']:.1f} ({fastest}), {found['speed'] / found['theirs']:.2f}x, "
+            f"{shares}; {found['peak'] / measure.MIB:.0f} MiB against {leanest / measure.MIB:.0f}; "
             f"starts in {found['start-up']:.1f} s"
         )
 

@@ -56,8 +56,8 @@ def loss_alone(model, features, example):
 
 @torch.no_grad()
 def step_off_the_kinks(model, examples):
-    """Of the large model's 20 million ReLU inputs, a few lie within rounding of zero, where the gradient
-    jumps. This moves those units' biases by a hair."""
+    """A few of a model's many ReLU inputs lie within rounding of zero, where the gradient jumps. This moves
+    those units' biases by a hair."""
     margin = 2e-5
 
     def nudge(layer, _, sums):
@@ -107,10 +107,9 @@ def test_features_encoder_loss_and_gradients_agree(variant, changes, tmp_path):
 
     settings = {"data.train": tmp_path / "train.jsonl", "batch": 3, "dropout": 0}
     step = first_step(tmp_path / "model", settings)
-    if FULL:
-        step_off_the_kinks(model, step["examples"])
-        torch.save(model.state_dict(), tmp_path / "model" / "model.pt")
-        step = first_step(tmp_path / "model", settings)
+    step_off_the_kinks(model, step["examples"])
+    torch.save(model.state_dict(), tmp_path / "model" / "model.pt")
+    step = first_step(tmp_path / "model", settings)
 
     weights = [
         len(example["target"]) + 1 if config["model_conf"]["length_normalized_loss"] else 1
@@ -132,11 +131,7 @@ def test_features_encoder_loss_and_gradients_agree(variant, changes, tmp_path):
             < 1e-3
         )
         # The same features, to the last bit, so that each ReLU is on the same side of zero.
-        own = (
-            loss_alone(model, torch.from_numpy(example["inputs"]) if FULL else features, example)
-            * weight
-            / sum(weights)
-        )
+        own = loss_alone(model, torch.from_numpy(example["inputs"]), example) * weight / sum(weights)
         own.backward()
         loss += own.item()
     assert step["loss"] == pytest.approx(loss, rel=1e-3)

@@ -99,8 +99,9 @@ void cpu_product(const Matrix& a, const Matrix& b, const Matrix& c, bool accumul
 }  // namespace
 
 void gemm(Device device, const Matrix& a, const Matrix& b, const Matrix& c, bool accumulate) {
-  require(a.columns == b.rows && c.rows == a.rows && c.columns == b.columns, "gemm: [", a.rows, ", ",
-          a.columns, "] times [", b.rows, ", ", b.columns, "] into [", c.rows, ", ", c.columns, "]");
+  require(a.columns > 0 && a.columns == b.rows && c.rows == a.rows && c.columns == b.columns, "gemm: [",
+          a.rows, ", ", a.columns, "] times [", b.rows, ", ", b.columns, "] into [", c.rows, ", ", c.columns,
+          "]");
   require(a.type == b.type && (c.type == a.type || c.type == at::kFloat), "gemm: ", a.type, " times ", b.type,
           " into ", c.type);
   if (DryRun::active()) return;

@@ -10,7 +10,7 @@ namespace {
 
 // Library code that is first touched by a step, generated product kernels, and the heap.
 constexpr int64_t kRunningBytes = 20 * kMiB;
-// A compute thread's stack, and the BLAS library's copies of its factors.
+// A compute thread's stack, and the copies of its factors: BLAS's, and 2 MiB in panel_product.cpp.
 constexpr int64_t kComputeThreadBytes = 6 * kMiB;
 // A loader thread's decoder, resampler and heap.
 constexpr int64_t kLoaderThreadBytes = 1 * kMiB;

@@ -225,17 +225,18 @@ void for_heads(const Pass& pass, const AttentionInputs& inputs, bool backward, B
   const Type type = inputs.queries.scalar_type();
   const int64_t queries = lesser(kQueries, inputs.query_packing.longest());
   const int64_t keys = inputs.memory_packing.longest();
+  const int64_t tasks = inputs.query_packing.sequences() * inputs.heads;
+  const int64_t threads = lesser<int64_t>(thread_count(), tasks);
   const int64_t blocks = backward ? 2 : 1;
   const int64_t rows = queries + (backward ? 2 * keys : 0);
-  const Tensor sums =
-      pass.empty({thread_count() * blocks, queries * round_up(lesser(kKeys, keys), Lanes::kLanes)});
+  const Tensor sums = pass.empty({threads * blocks, queries * round_up(lesser(kKeys, keys), Lanes::kLanes)});
   const Tensor factors = type == at::kFloat ? sums : pass.empty(sums.sizes(), type);
-  const Tensor totals = pass.empty({thread_count() * rows, inputs.width / inputs.heads});
+  const Tensor totals = pass.empty({threads * rows, inputs.width / inputs.heads});
   if (DryRun::active()) return;
   const auto block = [&](int64_t index) {
     return ScoreBlock{Matrix(sums).row_range(index, 1), Matrix(factors).row_range(index, 1)};
   };
-  parallel_tasks(inputs.query_packing.sequences() * inputs.heads, [&](int64_t task, int thread) {
+  parallel_tasks(tasks, [&](int64_t task, int thread) {
     const HeadScratch scratch{block(thread * blocks), block(thread * blocks + blocks - 1),
                               Matrix(totals).row_range(thread * rows, rows)};
     with_type(type, [&](auto value) { body(value, Head(pass, inputs, task), scratch); });

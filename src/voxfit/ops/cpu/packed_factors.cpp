@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "voxfit/ops/launch.h"
 
@@ -17,6 +18,28 @@ using Words [[gnu::vector_size(kSquare * sizeof(Word))]] = Word;
 using Halves [[gnu::vector_size(kSquare * sizeof(Bf16))]] = uint16_t;
 using Square = std::array<Words, kSquare>;
 
+constexpr auto kPlaces = std::make_integer_sequence<Word, kSquare>{};
+
+// a[kFirst], b[kFirst], a[kFirst + 1], ...
+template <Word kFirst, Word... kAt>
+VOXFIT_INLINE void interleave(const Words& a, const Words& b, Words& to,
+                              std::integer_sequence<Word, kAt...> /*places*/) {
+#ifdef __clang__
+  to = __builtin_shufflevector(a, b, (kFirst + kAt / 2 + kAt % 2 * kSquare)...);
+#else
+  to = __builtin_shuffle(a, b, Words{(kFirst + kAt / 2 + kAt % 2 * kSquare)...});
+#endif
+}
+
+// Word i gets first[i] and second[i].
+VOXFIT_INLINE void pair_up(const Bf16* first, const Bf16* second, Words& to) {
+  Halves low;
+  Halves high;
+  std::memcpy(&low, first, sizeof(Halves));
+  std::memcpy(&high, second, sizeof(Halves));
+  to = __builtin_convertvector(low, Words) | __builtin_convertvector(high, Words) << 16;
+}
+
 // Four perfect shuffles transpose a square of 16.
 VOXFIT_INLINE void transpose(Square& square) {
 #pragma GCC unroll 4
@@ -24,10 +47,8 @@ VOXFIT_INLINE void transpose(Square& square) {
     const auto before = square;
 #pragma GCC unroll 8
     for (int line = 0; line < kSquare / 2; ++line) {
-      square[2 * line] = __builtin_shufflevector(before[line], before[line + 8], 0, 16, 1, 17, 2, 18, 3, 19,
-                                                 4, 20, 5, 21, 6, 22, 7, 23);
-      square[2 * line + 1] = __builtin_shufflevector(before[line], before[line + 8], 8, 24, 9, 25, 10, 26, 11,
-                                                     27, 12, 28, 13, 29, 14, 30, 15, 31);
+      interleave<0>(before[line], before[line + kSquare / 2], square[2 * line], kPlaces);
+      interleave<kSquare / 2>(before[line], before[line + kSquare / 2], square[2 * line + 1], kPlaces);
     }
   }
 }
@@ -47,13 +68,8 @@ struct Squares {
       if constexpr (kWidth * sizeof(T) == sizeof(Words)) {
         std::memcpy(&row, from, sizeof(row));
       } else if constexpr (kPaired) {
-        Halves first;
-        Halves second;
-        std::memcpy(&first, from, sizeof(first));
-        std::memcpy(&second, from += stride, sizeof(second));
-        row = __builtin_bit_cast(
-            Words, __builtin_shufflevector(first, second, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7,
-                                           23, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31));
+        pair_up(from, from + stride, row);
+        from += stride;
       } else {
         Lanes{}.each(kSquare, [&](int c) { row[c] = kernels::bits_of(kernels::load(from[c])); });
       }

@@ -11,8 +11,8 @@ int thread_count();
 // One for each physical core that this process may use, or OMP_NUM_THREADS.
 int default_thread_count();
 
-// Calls `body(task, thread)` for each task in [0, count), handing tasks to threads as they fall idle. Inside
-// a task they all run on its thread.
+// Calls `body(task, thread)` for each task in [0, count), handing tasks to threads as they fall idle. A
+// thread's number is below `count`. Inside a task, all run on its thread.
 void parallel_tasks(int64_t count, c10::function_ref<void(int64_t, int)> body);
 
 bool in_parallel_task();
