@@ -167,6 +167,7 @@ std::vector<NamedTensor> Parameters::stored(const Tensor& flat, const std::strin
 
 std::vector<NamedTensor> Parameters::held() const {
   std::vector<Tensor> views;
+  views.reserve(parameters_.size());
   for (const Parameter& parameter : parameters_)
     views.push_back(parameter.value.defined() ? parameter.value : parameter.operand);
   return named(views, "");

@@ -13,7 +13,7 @@ void row_product(const Matrix& a, const Matrix& b, const Matrix& c, bool accumul
         const T* weights = b.as<T>() + column * b.column_stride;
         const auto read_ahead = [&](int k) {
           for (size_t at = 0; at < Lanes::kLanes * sizeof(T); at += kCacheLine)
-            prefetch_line(weights + k + (kBytesAhead + at) / sizeof(T));
+            prefetch_line(reinterpret_cast<const std::byte*>(weights + k) + kBytesAhead + at);
         };
         for (int64_t r = 0; r < c.rows; ++r) {
           const T* row = a.as<T>() + r * a.row_stride;
