@@ -100,6 +100,8 @@ def test_the_first_steps_are_the_same_at_the_smallest_budget_and_at_16_gib(dropo
     if dropout and DEVICE == "cuda":
         pytest.skip("a GPU's attention dropout is equal only in distribution")
     settings = {**quick, "steps": 5, "precision": "fp32", "dropout": dropout, "schedule.warmup": 0}
+    # Rounding may flip a ReLU. Adam's first steps follow each gradient's sign, and so would magnify that.
+    settings["optimizer.name"] = "sgd"
     smallest = voxfit("plan", TINY, settings).result["min_bytes"]
     for memory in (smallest, "16GiB"):
         voxfit("train", TINY, {**settings, "memory": memory, "out": tmp_path / str(memory)})
